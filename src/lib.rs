@@ -74,8 +74,8 @@ mod zone;
 pub mod fuzz;
 
 pub use api::{
-    Append, AsOf, Create, DefinitionChange, DeltaSchema, Maintain, Merge, Options, SessionBuilder,
-    Statement, StepResult, TableInfo, WriteResult, register, register_with, sql,
+    Append, AsOf, Create, DefinitionChange, DeltaSchema, IcebergTable, Maintain, Merge, Options,
+    SessionBuilder, Statement, StepResult, TableInfo, WriteResult, register, register_with, sql,
     wait_for_checkpoints, warehouse_tables, write_parquet,
 };
 /// The version of DataFusion that Weir is built on.
@@ -84,7 +84,6 @@ pub use datafusion;
 #[cfg(feature = "distributed")]
 pub use datafusion_distributed;
 pub use delta::protocol::properties::parse_size;
-pub use delta::transaction::CommitOptions;
 #[cfg(feature = "distributed")]
 pub use distributed::{Worker, Workers};
 pub use dml::MergeAction;
@@ -93,6 +92,7 @@ pub use engine::memory::default_memory_limit;
 pub use error::{Conflict, ConflictReason, Error, ErrorKind};
 pub use maintain::Step;
 pub use provider::Table;
+pub use table::CommitOptions;
 pub use types::csv_encoding::encode_csv;
 pub use types::json_encoding::{formatter, json_options};
 

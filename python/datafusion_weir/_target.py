@@ -25,7 +25,8 @@ class Target:
     @property
     def table(self) -> _native.Table:
         session = self.engine.session
-        if self._opened is None or self._opened[0] is not session:
+        # An opened Iceberg table keeps its columns, which another writer may have changed.
+        if self._opened is None or self._opened[0] is not session or self._opened[1].is_iceberg:
             if self.store_options is None:
                 self._opened = session, self.engine.call().open(self.name, None)
             else:

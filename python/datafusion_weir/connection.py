@@ -79,10 +79,10 @@ class Connection:
             self._engine.session.register(name, None)
 
     def table(self, name: str | os.PathLike[str], storage_options: Mapping[str, object] | None = None) -> Table:
-        """Opens a Delta table by its name, or else by its path or URL.
+        """Opens a table by its name, or else a Delta table by its path or URL.
 
         Args:
-            name: A name of this connection's or of its warehouse, a path, or a URL.
+            name: A name of this connection's, of its warehouse or of an attached Iceberg catalog, a path, or a URL.
             storage_options: How to reach a URL's store, such as `aws_region`. They override the environment.
         """
         if isinstance(name, str) and storage_options is None and not {"/", os.sep} & set(name):

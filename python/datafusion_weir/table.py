@@ -1,4 +1,4 @@
-"""A Delta table."""
+"""A Delta or Iceberg table."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .writes import AppVersion, WriteOptions, WriteResult
 
 
 class Table:
-    """A Delta table, from `Connection.table`. Each call works on its newest version, and commits whole or not at all.
+    """A table, from `Connection.table`. Each call works on its newest version, and commits whole or not at all.
 
     `data` is whatever `Connection.register` takes. It is streamed, so it may be larger than the memory limit. Its
     columns are matched by name, and converted to the table's types.
@@ -126,15 +126,15 @@ class Table:
         return self._target.function("lake_health", {})[0]
 
     def version(self) -> int:
-        """The number of the newest version."""
-        return self._target.engine.call().info(self._target.table, None)[0]
+        """The number of the newest version, or the sequence number of an Iceberg table's current snapshot."""
+        return self._target.engine.call().version(self._target.table)
 
     def app_version(self, app_id: str) -> int | None:
         """The version that an application last recorded with a write, from which it can resume."""
         return self._target.engine.call().app_version(self._target.table, app_id)
 
     def __datafusion_table_provider__(self, session: Any) -> object:
-        """Lets DataFusion for Python query this table and insert into it."""
+        """Lets DataFusion for Python query a Delta table and insert into it."""
         return self._target.provider(session, None)
 
     def __repr__(self) -> str:

@@ -12,7 +12,8 @@ use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::prelude::SessionContext;
 use datafusion_weir::{
-    AsOf, CommitOptions, DefinitionChange, DeltaSchema, Options, WriteResult, cli, register_with,
+    AsOf, CommitOptions, DefinitionChange, DeltaSchema, IcebergTable, Options, WriteResult, cli,
+    register_with,
 };
 use pyo3::prelude::*;
 
@@ -22,7 +23,7 @@ use crate::error::{explain, failure};
 use crate::rows::Rows;
 use crate::session::Session;
 use crate::source::Source;
-use crate::table::Table;
+use crate::table::{Opened, Table};
 use crate::values::to_parameters;
 
 /// The catalog, and its one schema, of the tables that only one call can name.
@@ -237,9 +238,12 @@ impl Call {
     /// Opens a location with these options or, given none, finds a name or a location.
     fn open(&self, py: Python, name: String, options: Option<Pairs>) -> PyResult<Table> {
         let table = self.run(py, |context| async move {
-            match options {
-                Some(options) => datafusion_weir::Table::open_with(&context, &name, options).await,
-                None => datafusion_weir::Table::find(&context, &name).await,
+            if let Some(options) = options {
+                datafusion_weir::Table::open_with(&context, &name, options).await.map(Opened::Delta)
+            } else if let Some(table) = IcebergTable::find(&context, &name).await? {
+                Ok(Opened::Iceberg(table))
+            } else {
+                datafusion_weir::Table::find(&context, &name).await.map(Opened::Delta)
             }
         })?;
         Ok(Table(self.session.engine.own(table)))
@@ -257,14 +261,29 @@ impl Call {
             Some(When::Version(version)) => AsOf::Version(version),
             Some(When::Time(time)) => AsOf::Time(time),
         };
-        let table = table.0.clone();
+        let table = table.delta()?.clone();
         let info = self.run(py, |context| async move { table.info(&context, as_of).await })?;
         Ok((info.version, info.protocol, info.metadata))
     }
 
+    fn version(&self, py: Python, table: &Table) -> PyResult<u64> {
+        let table = table.0.clone();
+        self.run(py, |context| async move {
+            match table {
+                Opened::Delta(table) => Ok(table.info(&context, AsOf::Now).await?.version),
+                Opened::Iceberg(table) => table.version().await,
+            }
+        })
+    }
+
     fn app_version(&self, py: Python, table: &Table, app_id: String) -> PyResult<Option<i64>> {
         let table = table.0.clone();
-        self.run(py, |context| async move { table.app_version(&context, &app_id).await })
+        self.run(py, |context| async move {
+            match table {
+                Opened::Delta(table) => table.app_version(&context, &app_id).await,
+                Opened::Iceberg(table) => table.app_version(&app_id).await,
+            }
+        })
     }
 
     fn create(
@@ -313,7 +332,7 @@ impl Call {
             }
             _ => DefinitionChange::ColumnMetadata(text, metadata),
         };
-        let (table, options) = (table.0.clone(), commit.0.clone());
+        let (table, options) = (table.delta()?.clone(), commit.0.clone());
         self.run(py, |context| async move { table.alter(&context, change, options).await })
             .map(counts)
     }

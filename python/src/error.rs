@@ -45,6 +45,14 @@ pub(crate) fn failure(error: impl Into<DataFusionError>) -> PyErr {
     explain(error.into(), None)
 }
 
+pub(crate) fn only_for_delta(table: &str) -> PyErr {
+    let message = format!(
+        "Table '{table}': it is an Iceberg table, and this is only for Delta tables; use its \
+         connection's SQL"
+    );
+    new_exception("UnsupportedError", &message, Some(table.to_owned()), false)
+}
+
 fn new_exception(
     class: &str,
     message: &str,

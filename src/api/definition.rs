@@ -17,11 +17,11 @@ use super::writes::{REPORT, WriteResult};
 use crate::delta::log::{Log, version_at};
 use crate::delta::protocol::alter::{Alteration, ColumnChange, NewColumn};
 use crate::delta::protocol::draft::NewTable;
-use crate::delta::transaction::CommitOptions;
 use crate::error::{bail, in_table};
 use crate::provider::{Table, Write, budget, plan_creation};
 use crate::semantics::Semantics;
 use crate::storage::{Store, StoreOptions};
+use crate::table::CommitOptions;
 
 /// Which version of a table is meant.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -14,7 +14,7 @@ use futures::future::BoxFuture;
 
 use crate::error::{error, in_table};
 use crate::maintain::Step;
-use crate::provider::Table;
+use crate::provider::{Table, Target};
 use crate::sql::{Filter, MaintenanceCall};
 
 impl Table {
@@ -40,7 +40,7 @@ impl Table {
     /// # }
     /// ```
     pub fn maintain(&self, context: &SessionContext) -> Maintain {
-        Maintain { table: self.clone(), state: context.state(), call: MaintenanceCall::of_all() }
+        Maintain::new(Target::Delta(self.clone()), context)
     }
 }
 
@@ -48,7 +48,7 @@ impl Table {
 #[derive(Debug)]
 #[must_use = "maintenance does nothing until it is awaited"]
 pub struct Maintain {
-    table: Table,
+    table: Target,
     state: SessionState,
     call: MaintenanceCall,
 }
@@ -78,6 +78,10 @@ pub struct StepResult {
 }
 
 impl Maintain {
+    pub(super) fn new(table: Target, context: &SessionContext) -> Self {
+        Self { table, state: context.state(), call: MaintenanceCall::of_all() }
+    }
+
     /// Runs only these steps, in the usual order.
     pub fn with_steps(mut self, steps: impl IntoIterator<Item = Step>) -> Self {
         self.call.steps = BTreeSet::from_iter(steps).into_iter().collect();
@@ -130,13 +134,13 @@ impl Maintain {
         let Self { table, state, call } = self;
         if let Some(share) = call.threshold.filter(|share| !(0.0..=1.0).contains(share)) {
             let cause = error!(InvalidInput, "the threshold must be between 0 and 1, not {share}");
-            return Err(in_table(cause, table.location()));
+            return Err(in_table(cause, table.name()));
         }
         let steps = call.steps.clone();
         if steps.is_empty() {
             return Ok(vec![]);
         }
-        let batches = DataFrame::new(state, call.into_plan(&table)?).collect().await?;
+        let batches = DataFrame::new(state, call.into_plan(table)?).collect().await?;
         let rows = batches
             .iter()
             .flat_map(|batch| (0..batch.num_rows()).map(move |at| batch.slice(at, 1)));

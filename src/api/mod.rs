@@ -2,6 +2,7 @@
 
 mod definition;
 mod export;
+mod iceberg;
 mod maintain;
 mod register;
 mod schema;
@@ -11,6 +12,7 @@ mod writes;
 
 pub use self::definition::{AsOf, Create, DefinitionChange, TableInfo};
 pub use self::export::write_parquet;
+pub use self::iceberg::IcebergTable;
 pub use self::maintain::{Maintain, StepResult};
 pub use self::register::{Options, register, register_with, sql, wait_for_checkpoints};
 pub use self::schema::DeltaSchema;

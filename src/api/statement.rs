@@ -9,8 +9,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::writes::{REPORT, WriteResult};
-use crate::delta::transaction::CommitOptions;
-use crate::table::report_schema;
+use crate::table::{CommitOptions, report_schema};
 
 /// One statement, which is planned as [`sql()`](crate::sql()) does when it is awaited.
 ///

@@ -20,15 +20,14 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
 use crate::delta::log::keyed;
-use crate::delta::transaction::CommitOptions;
 use crate::dml::{Change, ChangeKind, Clause, MergeAction, When};
 use crate::engine::memory::Budget;
 use crate::error::in_table;
-use crate::provider::{Table, Write};
+use crate::provider::{Table, Target, Write};
 use crate::settings::{Attempts, Settings};
 use crate::sql::open_table;
 use crate::storage::StoreOptions;
-use crate::table::Report;
+use crate::table::{CommitOptions, Report};
 
 impl Table {
     /// Opens the Delta table at a path or URL. A URL is reached through the session's object store
@@ -94,15 +93,14 @@ impl Table {
     /// # }
     /// ```
     pub fn append(&self, context: &SessionContext, rows: SendableRecordBatchStream) -> Append {
-        Append { call: WriteCall::new(self, context.state()), rows }
+        Append::new(Target::Delta(self.clone()), context, rows)
     }
 
     /// Starts a merge of `source` into the table. Add its clauses, and then await it.
     ///
     /// Expressions call the table `target`, and the frame `source`.
     pub fn merge(&self, source: DataFrame, on: Expr) -> Merge {
-        let (state, source) = source.into_parts();
-        Merge { call: WriteCall::new(self, state), source, on, clauses: vec![] }
+        Merge::new(Target::Delta(self.clone()), source, on)
     }
 }
 
@@ -162,14 +160,14 @@ impl WriteResult {
 /// What an append and a merge share: the table, and a session copy with this write's settings.
 #[derive(Debug)]
 struct WriteCall {
-    table: Table,
+    table: Target,
     state: SessionState,
     options: CommitOptions,
 }
 
 impl WriteCall {
-    fn new(table: &Table, state: SessionState) -> Self {
-        Self { table: table.clone(), state, options: CommitOptions::default() }
+    fn new(table: Target, state: SessionState) -> Self {
+        Self { table, state, options: CommitOptions::default() }
     }
 
     fn set(&mut self, change: impl FnOnce(&mut Settings)) {
@@ -177,9 +175,13 @@ impl WriteCall {
     }
 
     async fn run(self, write: impl FnOnce() -> Result<Write>) -> Result<WriteResult> {
-        let table = &self.table;
-        let write = write().map_err(|error| in_table(error, table.location()))?;
-        let plan = write.into_plan_with(table, REPORT, Some(self.options))?;
+        let table = match self.table {
+            // An Iceberg table's provider keeps the columns that it was made with.
+            table @ Target::Iceberg(..) => table.newest(&self.state).await?.fixed(),
+            delta => delta,
+        };
+        let write = write().map_err(|error| in_table(error, table.name()))?;
+        let plan = table.plan_with(write, REPORT, Some(self.options))?;
         WriteResult::of(DataFrame::new(self.state, plan)).await
     }
 }
@@ -232,6 +234,14 @@ pub struct Append {
 }
 
 impl Append {
+    pub(super) fn new(
+        table: Target,
+        context: &SessionContext,
+        rows: SendableRecordBatchStream,
+    ) -> Self {
+        Self { call: WriteCall::new(table, context.state()), rows }
+    }
+
     write_options!();
 }
 
@@ -297,6 +307,11 @@ pub struct Merge {
 }
 
 impl Merge {
+    pub(super) fn new(table: Target, source: DataFrame, on: Expr) -> Self {
+        let (state, source) = source.into_parts();
+        Self { call: WriteCall::new(table, state), source, on, clauses: vec![] }
+    }
+
     /// Updates or deletes a target row that has a source row.
     pub fn when_matched(self, condition: Option<Expr>, action: MergeAction) -> Self {
         self.when(When::Matched, condition, action)

@@ -7,6 +7,7 @@
 //! bronze/             a schema, which has the same three, and the object _schema
 //! ```
 
+mod attached;
 mod create;
 mod dropped;
 mod names;
@@ -16,6 +17,7 @@ mod schema;
 mod views;
 mod warehouse;
 
+pub(crate) use self::attached::AttachedCatalog;
 pub(crate) use self::dropped::{DropContext, check_spelling};
 pub(crate) use self::names::{SCHEMA_MARKER, check_name};
 pub(crate) use self::schema::{SchemaFolder, Stored, nearest_table, table_names};

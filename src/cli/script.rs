@@ -29,12 +29,12 @@ impl Statement {
         words.find(|word| !word.is_empty()).unwrap_or_default().to_ascii_uppercase()
     }
 
-    /// Whether it has `OPTIONS`, or a URL with a user or a query, and so must not be repeated.
+    /// Whether it has `OPTIONS` or `ATTACH`, or a URL with a user or a query, and so must not be repeated.
     pub(super) fn may_have_secrets(&self) -> bool {
         let is_secret =
             |text: &str| text.split_once("://").is_some_and(|(_, rest)| rest.contains(['@', '?']));
         let mut words = self.text.split(|c: char| !c.is_alphanumeric() && c != '_');
-        words.any(|word| word.eq_ignore_ascii_case("options"))
+        words.any(|word| ["options", "attach"].iter().any(|own| word.eq_ignore_ascii_case(own)))
             || self.text.split('\'').any(is_secret)
     }
 }

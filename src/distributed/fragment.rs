@@ -5,7 +5,6 @@ use std::sync::Arc;
 use datafusion::error::Result;
 
 use super::feed::{FILES, FeedExec};
-use crate::delta::log::commit_path;
 use crate::dml::{ApplyExec, WriteExec};
 use crate::engine::exec::{Operator, Plan, operator_of, with_inputs};
 use crate::engine::join::{JoinExec, JoinKind};
@@ -14,7 +13,6 @@ use crate::load::{FileListExec, LoadExec};
 use crate::maintain::RewriteExec;
 use crate::scan::ScanExec;
 use crate::storage::Store;
-use crate::table::TableSnapshot;
 
 /// A reader of files and the operators above it, each of which has the one before as its first
 /// input. Whether workers can run them is for [`FragmentSpec::of`](super::spec::FragmentSpec::of)
@@ -50,10 +48,9 @@ impl<'a> Reader<'a> {
 
     /// The path of a file in its folder, by which a worker can tell that it has the same folder.
     pub(super) fn landmark(self) -> Result<Option<String>> {
-        let commit = |table: &TableSnapshot| Ok(Some(commit_path(table.version)));
         match self {
-            Self::Scan(scan) => commit(&scan.request.snapshot),
-            Self::Rewrite(rewrite) => commit(&rewrite.base),
+            Self::Scan(scan) => Ok(scan.request.snapshot.index.landmark()),
+            Self::Rewrite(rewrite) => Ok(rewrite.base.index.landmark()),
             Self::Load(load) => load.survey.source.files.first_path(),
         }
     }

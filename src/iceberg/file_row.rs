@@ -1,18 +1,23 @@
 //! How a manifest's entry is spelt as a file row, and batches of those rows.
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{RecordBatch, UInt64Array, new_null_array};
 use datafusion::error::Result;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::manifest::Entries;
+use super::manifest::{Entries, FileMetrics};
 use super::paths::Paths;
-use super::spec::{Datum, Field, Primitive};
+use super::spec::{Datum, Field, Partition, Primitive};
 use crate::engine::memory::{Budget, Reservation, Spool, batch};
-use crate::table::{FileAction, FileRows, file_rows};
+use crate::error::error;
+use crate::table::{ColumnStats, FileAction, FileRows, Leaf, file_rows, widen_zero};
 
-/// The only key of a file row's partition values. Its value is a [`Partition`](super::spec::Partition).
-const PARTITION: &str = "partition";
+/// The key of a file row's partition values whose value is a [`Partition`].
+pub(super) const PARTITION: &str = "partition";
+
+/// The key whose value is the path as the manifest spells it, which a delete file must repeat. Only
+/// the files that a statement may change have it.
+pub(super) const RECORDED_PATH: &str = "path";
 
 /// A file row's statistics.
 #[derive(Default, Serialize, Deserialize)]
@@ -20,6 +25,9 @@ pub(super) struct Metrics {
     pub rows: Option<u64>,
     /// By field id, for the columns that the scan has asked for.
     pub columns: Vec<(i32, ColumnMetrics)>,
+    /// All that its entry is to have, if the file is new.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub new_file: Option<FileMetrics>,
 }
 
 /// What is known of a column's values in a file, a partition or a manifest.
@@ -51,6 +59,22 @@ impl Metrics {
     }
 }
 
+/// The metrics of a leaf, which is `field`, as arrays. A bound that is not of its type is unknown.
+pub(super) fn to_column_stats(
+    metrics: &[ColumnMetrics],
+    field: Option<&Field>,
+    leaf: &Leaf,
+) -> ColumnStats {
+    let bound = |at: usize, zero| {
+        let values = metrics.iter().map(|own| own.usable_bounds()[at]);
+        let kind = field.and_then(Field::primitive);
+        let array = kind.and_then(|kind| Datum::to_array(values, kind, &leaf.data_type).ok());
+        widen_zero(array.unwrap_or_else(|| new_null_array(&leaf.data_type, metrics.len())), zero)
+    };
+    let null_count: UInt64Array = metrics.iter().map(|own| own.nulls).collect();
+    ColumnStats { min: bound(0, -0.0), max: bound(1, 0.0), null_count }
+}
+
 /// An entry as a file row, with the metrics of `fields`.
 pub(super) fn file_row(
     entries: &Entries,
@@ -59,13 +83,16 @@ pub(super) fn file_row(
     paths: &Paths,
 ) -> Result<FileAction> {
     let columns = fields.iter().map(|own| (own.id, ColumnMetrics::recorded(entries, row, own)));
-    let metrics = Metrics { rows: entries.record_count(row), columns: columns.collect() };
+    let metrics =
+        Metrics { rows: entries.record_count(row), columns: columns.collect(), new_file: None };
     let partition = serde_json::to_string(&entries.partition(row)).ok();
     Ok(FileAction {
         path: paths.logged(entries.path(row)?)?,
         partition_values: Some([(PARTITION.to_owned(), partition)].into()),
         size: entries.size(row),
         stats: serde_json::to_string(&metrics).ok(),
+        base_row_id: entries.first_row_id(row),
+        tags: entries.tags(row).and_then(|json| serde_json::from_str(json).ok()),
         default_row_commit_version: Some(entries.sequence(row)),
         ..FileAction::default()
     })
@@ -80,6 +107,10 @@ pub(super) fn sequence_of(file: &FileAction) -> i64 {
 pub(super) fn partition_of(file: &FileAction) -> &str {
     let text = file.partition_values.as_ref().and_then(|map| map.get(PARTITION)?.as_deref());
     text.unwrap_or_default()
+}
+
+pub(super) fn parse_partition(file: &FileAction) -> Result<Partition> {
+    serde_json::from_str(partition_of(file)).map_err(|_| error!(Damaged, "a file has no partition"))
 }
 
 /// Gathers file rows into batches, which are of a bounded size however large their vectors are.

@@ -1,23 +1,18 @@
 //! Finding and loading the metadata file of a table that is opened by its path.
 
-use std::io::Read;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::catalog::Session;
-use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::Result;
-use flate2::read::MultiGzDecoder;
 
-use super::definition::Definition;
-use super::index::ManifestIndex;
+use super::metadata_file::{MetadataFile, MetadataText};
 use super::paths::Paths;
-use super::spec::{AsOf, TableMetadata};
-use crate::engine::exec::joined;
-use crate::engine::memory::{Budget, InputLimit, Reservation};
+use crate::engine::memory::Budget;
 use crate::error::{bail, error};
-use crate::storage::{METADATA_ENDINGS, Store, StoreOptions, table_of_metadata_file};
-use crate::table::TableSnapshot;
+use crate::storage::{
+    METADATA_ENDINGS, Store, StoreOptions, is_metadata_file, table_of_metadata_file,
+};
 
 const METADATA_FOLDER: &str = "metadata";
 const VERSION_HINT: &str = "metadata/version-hint.text";
@@ -28,18 +23,6 @@ const MAX_HINT_BYTES: u64 = 1 << 10;
 pub(crate) struct TableFolder {
     pub store: Arc<Store>,
     pub named_file: Option<String>,
-}
-
-/// A metadata file that has been read.
-#[derive(Debug)]
-pub(crate) struct MetadataFile {
-    paths: Paths,
-    table: Arc<TableMetadata>,
-    memory: Arc<Reservation>,
-}
-
-fn is_metadata_file(name: &str) -> bool {
-    METADATA_ENDINGS.iter().any(|ending| name.ends_with(ending))
 }
 
 impl TableFolder {
@@ -90,40 +73,29 @@ impl TableFolder {
         Ok(())
     }
 
-    /// Reads the named metadata file, or else the current one.
-    pub(crate) async fn load(&self, budget: &Budget) -> Result<MetadataFile> {
+    /// Reads the named metadata file, or else the current one, unless that is the `known` one.
+    pub(crate) async fn load(
+        &self,
+        known: Option<&Arc<MetadataFile>>,
+        budget: &Budget,
+    ) -> Result<Arc<MetadataFile>> {
         let file = match &self.named_file {
             Some(file) => file.clone(),
             None => self.current_file().await?,
         };
-        let (object, own_budget) = (self.store.object(&file)?, budget.clone());
-        if object.head().await?.is_none() {
-            bail!(NotFound, "it has no metadata file '{file}'");
-        }
-        let name = object.to_string();
-        let is_compressed = METADATA_ENDINGS[1..].iter().any(|ending| file.ends_with(ending));
-        let parse = move || {
-            let (stored, mut json) = (object.reader(256 << 10)?, vec![]);
-            let text: Box<dyn Read> = if is_compressed {
-                Box::new(MultiGzDecoder::new(stored))
-            } else {
-                Box::new(stored)
-            };
-            let most = own_budget.allowance(InputLimit::TableMetadata) as u64;
-            object.decode("Iceberg metadata", || text.take(most + 1).read_to_end(&mut json))?;
-            own_budget.admit(InputLimit::TableMetadata, json.len(), format!("'{name}'"))?;
-            Ok((
-                TableMetadata::parse(&json, &name)?,
-                own_budget.hold("Weir table metadata", json.len()),
-            ))
+        let object = self.store.object(&file)?;
+        let Some(info) = object.head().await? else {
+            bail!(NotFound, "it has no metadata file '{file}'")
         };
-        let (table, memory) = joined(SpawnedTask::spawn_blocking(parse).await)?;
-        let location = table.location_of_metadata().filter(|_| file.starts_with("metadata/"));
-        Ok(MetadataFile {
-            paths: Paths::new(Arc::clone(&self.store), location),
-            table: Arc::new(table),
-            memory: Arc::new(memory),
-        })
+        // A table that is made again in one folder has the same names.
+        let identity = format!("{file} at {}", info.modified);
+        if let Some(known) = known.filter(|own| own.identity.as_ref() == Some(&identity)) {
+            return Ok(Arc::clone(known));
+        }
+        let text = MetadataText::read(object, budget).await?;
+        let location = text.table.location_of_metadata().filter(|_| file.starts_with("metadata/"));
+        let paths = Paths::new(Arc::clone(&self.store), location);
+        Ok(MetadataFile::new(text, paths, Some(identity)))
     }
 
     /// The file that the version hint leads to. A listing cannot say which file is current: it may
@@ -171,24 +143,5 @@ impl TableFolder {
             }
         }
         Ok(None)
-    }
-}
-
-impl MetadataFile {
-    pub(crate) fn snapshot(&self, as_of: &AsOf) -> Result<Arc<TableSnapshot>> {
-        let (snapshot, schema) = self.table.resolve(as_of)?;
-        let definition = Arc::new(Definition::try_new(&self.table, schema.clone())?);
-        let (paths, snapshot) = (self.paths.clone(), snapshot.cloned());
-        Ok(Arc::new(TableSnapshot {
-            store: Arc::clone(&paths.store),
-            version: snapshot.as_ref().map_or(0, |own| own.sequence_number),
-            index: Arc::new(ManifestIndex {
-                definition: Arc::clone(&definition),
-                snapshot,
-                paths,
-                _memory: Arc::clone(&self.memory),
-            }),
-            definition,
-        }))
     }
 }

@@ -35,6 +35,14 @@ fn split(path: &str) -> (Option<(&str, &str)>, &str) {
 }
 
 impl Paths {
+    /// A recorded location as a path or URL that [`Store::try_new`] takes.
+    pub(crate) fn store_location(location: &str) -> String {
+        match split(location) {
+            (Some((scheme, host)), rest) => format!("{scheme}://{host}{}", encode_path(rest)),
+            (None, path) => path.to_owned(),
+        }
+    }
+
     /// `location` is the recorded one, if the store's folder is known to stand for it.
     pub(crate) fn new(store: Arc<Store>, location: Option<&str>) -> Self {
         Self { store, location: location.map(|own| own.trim_end_matches('/').to_owned()) }

@@ -10,8 +10,8 @@ use datafusion::error::Result;
 use itertools::Itertools;
 use uuid::Uuid;
 
-use super::definition::{Definition, to_column_stats};
-use super::file_row::ColumnMetrics;
+use super::definition::Definition;
+use super::file_row::{ColumnMetrics, to_column_stats};
 use super::manifest::{Entries, Manifest};
 use super::spec::{Datum, Field, PartitionField, Primitive, Transform};
 use crate::engine::memory::batch;
@@ -41,10 +41,14 @@ struct WantedBuckets {
 type PartitionRange = ([Option<Datum>; 2], Option<bool>);
 
 impl<'a> Pruning<'a> {
-    pub(super) fn new(definition: &'a Definition, filter: &'a dyn FileFilter) -> Self {
+    /// Gives `None` for a filter on row lineage, which needs more of a file than its entry's metrics.
+    pub(super) fn new(definition: &'a Definition, filter: &'a dyn FileFilter) -> Option<Self> {
         let leaves = filter.leaves().unwrap_or_default().iter();
         let leaves =
             leaves.map(|leaf| (leaf, definition.columns.field_at(&leaf.path))).collect_vec();
+        if leaves.iter().any(|(_, field)| field.is_some_and(Definition::is_lineage)) {
+            return None;
+        }
         let mut buckets = vec![];
         for (leaf, values) in filter.wanted_values() {
             let Some(source) = definition.columns.field_at(&leaf.path) else { continue };
@@ -63,14 +67,16 @@ impl<'a> Pruning<'a> {
                 }
             }
         }
-        Self { definition, filter, leaves, buckets }
+        Some(Self { definition, filter, leaves, buckets })
     }
 
     /// Whether a manifest may have a wanted file.
     pub(super) fn keeps_manifest(&self, manifest: &Manifest) -> Result<bool> {
         let Some(spec_id) = manifest.spec_id else { return Ok(true) };
         let range = |_, field: usize, kind: &Primitive| {
-            let Some(summary) = manifest.partitions.get(field) else { return ([None, None], None) };
+            let Some(summary) = manifest.partitions.iter().flatten().nth(field) else {
+                return ([None, None], None);
+            };
             let kind = Some(kind).filter(|kind| **kind != Primitive::Uuid);
             let bounds =
                 summary.bounds.each_ref().map(|own| Datum::from_bytes(own.as_ref()?, kind?));
@@ -170,9 +176,10 @@ impl<'a> Pruning<'a> {
 fn enclosing(
     field: &PartitionField,
     source: &Primitive,
-    ([lower, upper], is_null): PartitionRange,
+    (range, is_null): PartitionRange,
 ) -> ColumnMetrics {
-    let lower = lower.map(|own| field.transform.lower_bound(&own, source));
+    let (has_wrapped, [lower, upper]) = (field.transform.may_have_wrapped(&range), range);
+    let lower = lower.filter(|_| !has_wrapped).map(|own| field.transform.lower_bound(&own, source));
     let upper = upper.map(|own| field.transform.upper_bound(&own, source));
     ColumnMetrics { bounds: [lower.flatten(), upper.flatten()], nulls: is_null.map(u64::from) }
 }
@@ -186,5 +193,5 @@ fn buckets_of(values: &ArrayRef, source: &Field, transform: &Transform) -> Optio
         }
         (value, _) => transform.bucket(&value, kind),
     };
-    Datum::hashable_values(values)?.into_iter().map(bucket).collect()
+    Datum::all_of(values)?.into_iter().flatten().map(bucket).collect()
 }

@@ -1,38 +1,13 @@
-//! The steps that rewrite no data file, which each format runs for itself.
+//! What a step of maintenance is given.
+
+use tokio::time::Instant;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
-use datafusion::error::Result;
-use tokio::time::Instant;
-
-use super::report::StepCounts;
-use super::step::Step;
 use crate::engine::exec::{Meter, Run};
-use crate::engine::memory::Budget;
 use crate::storage::Store;
-use crate::table::{Committer, TableSnapshot, Version};
-
-/// A format's care of one table's history and unused files.
-#[async_trait]
-pub(crate) trait Housekeeper: Committer {
-    async fn newest(&self, budget: &Budget) -> Result<Arc<TableSnapshot>>;
-
-    /// Fails if the table's properties rule a step out. It is asked before any step runs.
-    fn check_step(&self, step: Step, base: &TableSnapshot, retention: Retention) -> Result<()>;
-
-    /// Fails if the table's history could not be trusted to say what is safe to delete.
-    async fn check_history(&self, run: &Run) -> Result<()>;
-
-    /// Runs [`Step::Checkpoint`], [`Step::CleanLog`] or [`Step::Vacuum`].
-    async fn run_step(
-        self: Arc<Self>,
-        step: Step,
-        earlier: &mut EarlierSteps,
-        context: &StepContext<'_>,
-    ) -> Result<StepCounts>;
-}
+use crate::table::Version;
 
 /// The retention that a call asks for.
 #[derive(Debug, Clone, Copy, Default)]

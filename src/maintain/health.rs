@@ -47,7 +47,7 @@ impl HealthExec {
         let (totals, rewrite_plan) =
             Select::new(&policy, &self.snapshot, &run).run(run.input(0)?).await?;
         let (load, backlog) = (rewrite_plan.load(0..usize::MAX).await?, totals.backlog);
-        let (commits, needs_checkpoint) = index.commits_since_checkpoint()?;
+        let (commits, checkpoint_reason) = index.checkpoint_need(&run.budget).await?;
 
         let mut findings = vec![];
         let files_are =
@@ -63,12 +63,12 @@ impl HealthExec {
             let fault = if policy.order.is_some() { "small or not clustered" } else { "small" };
             findings.push(("lake_compact", format!("{} {fault}", files_are(load.compacted))));
         }
-        if needs_checkpoint {
-            findings.push(("lake_checkpoint", format!("{commits} commits have no checkpoint")));
-        }
+        findings.extend(checkpoint_reason.map(|reason| ("lake_checkpoint", reason)));
         let function = match &findings[..] {
             // Unlike `lake_rewrite_deletes`, `lake_maintain` uses the table's cap on deleted rows.
             [("lake_rewrite_deletes", _)] if policy.max_pending.is_some() => "lake_maintain",
+            // Iceberg's checkpoint step covers no commits, and has no function of its own.
+            [("lake_checkpoint", _)] if commits == 0 => "lake_maintain",
             [(function, _)] => function,
             _ => "lake_maintain",
         };

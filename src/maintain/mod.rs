@@ -9,6 +9,8 @@
 mod compact;
 mod context;
 mod health;
+mod housekeeper;
+mod list_expired;
 mod operator;
 mod report;
 mod step;
@@ -18,8 +20,10 @@ mod vacuum;
 pub(crate) use self::compact::{
     DEFAULT_THRESHOLD, Order, OrderBy, Policy, Purge, RewriteExec, RewriteObserver, bins_of,
 };
-pub(crate) use self::context::{EarlierSteps, Housekeeper, Retention, StepContext};
+pub(crate) use self::context::{EarlierSteps, Retention, StepContext};
 pub(crate) use self::health::HealthExec;
+pub(crate) use self::housekeeper::Housekeeper;
+pub(crate) use self::list_expired::ListExpiredExec;
 pub(crate) use self::operator::MaintainExec;
 pub(crate) use self::report::{ReportLayout, StepCounts};
 pub use self::step::Step;

@@ -10,7 +10,8 @@ use futures::{StreamExt, stream};
 use tokio::time::Instant;
 
 use super::compact::{Policy, RewriteJob};
-use super::context::{EarlierSteps, Housekeeper, Retention, StepContext, is_past};
+use super::context::{EarlierSteps, Retention, StepContext, is_past};
+use super::housekeeper::Housekeeper;
 use super::report::{ReportLayout, ReportLine, StepCounts};
 use super::step::Step;
 use crate::engine::exec::{Batches, Emitter, InMaintenance, Meter, Operator, Run, produce};

@@ -8,7 +8,8 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
 
 use super::compact::{DEFAULT_THRESHOLD, Policy};
-use super::context::{Housekeeper, Retention};
+use super::context::Retention;
+use super::housekeeper::Housekeeper;
 use super::operator::MaintainExec;
 use super::report::ReportLayout;
 use super::step::Step;
@@ -49,7 +50,7 @@ impl UpkeepExec {
     }
 
     async fn maintain(&self, run: &Run) -> Result<()> {
-        let base = self.keeper.newest(&run.budget).await?;
+        let base = Arc::clone(&self.keeper).newest(&run.budget).await?;
         let min_files = base.definition.auto_compaction()?;
         // Clustering can mean sorting the whole table, which a write should not wait for.
         let policy = Policy {

@@ -14,11 +14,10 @@ use crate::delta::commands::{CLONE_REPORT, plan_clone};
 use crate::delta::commit::Work;
 use crate::delta::log::{Log, Snapshot};
 use crate::delta::protocol::definition::Definition;
-use crate::delta::transaction::CommitOptions;
 use crate::dml::{COUNT, Insert};
 use crate::error::in_table;
 use crate::iceberg::TableFolder;
-use crate::table::report_schema;
+use crate::table::{CommitOptions, report_schema};
 
 const HIDES_TABLE: &str =
     "vacuuming a Delta table there would delete its files; choose another location";

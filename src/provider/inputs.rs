@@ -18,12 +18,13 @@ use datafusion::physical_plan::ExecutionPlan;
 use parking_lot::Mutex;
 
 use super::deferred::Deferred;
-use super::iceberg::IcebergTable;
+use super::iceberg::IcebergProvider;
 use super::pins::Pins;
 use super::table::{Table, any_node};
 use crate::delta::log::Snapshot;
 use crate::dml::{Planner, Queries};
 use crate::engine::exec::{seal, spooled, without_gather};
+use crate::iceberg::MetadataFile;
 use crate::load::FileTable;
 use crate::semantics::Semantics;
 use crate::settings::Settings;
@@ -83,6 +84,12 @@ impl Inputs {
         Planner { state: &self.state, semantics: &self.semantics, queries: self }
     }
 
+    /// Like [`Self::planner`], for a table of an Iceberg catalog.
+    pub(crate) fn planner_at(&self, base: &Arc<MetadataFile>) -> Planner<'_> {
+        self.pins.set_metadata(base);
+        self.planner(None)
+    }
+
     async fn to_physical(&self, query: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
         Box::pin(self.state.create_physical_plan(&self.pins.plan(query)?)).await.map(without_gather)
     }
@@ -90,8 +97,10 @@ impl Inputs {
     async fn first_plan(&self, query: LogicalPlan) -> Result<PlannedInput> {
         let scans_target = |node: &LogicalPlan| {
             let LogicalPlan::TableScan(scan) = node else { return false };
-            Table::behind(&scan.source)
-                .is_some_and(|table| table.log.store.may_be_same(&self.target))
+            let iceberg =
+                || IcebergProvider::behind(&scan.source).map(|own| Arc::clone(own.store()));
+            let store = Table::behind(&scan.source).map(|own| Arc::clone(&own.log.store));
+            store.or_else(iceberg).is_some_and(|store| store.may_be_same(&self.target))
         };
         if any_node(&query, scans_target)? {
             self.read_target.store(true, Ordering::Relaxed);
@@ -129,7 +138,7 @@ impl Queries for Inputs {
 fn spool_streams(query: LogicalPlan) -> Result<LogicalPlan> {
     let is_repeatable = |table: &dyn TableProvider| {
         table.is::<Table>()
-            || table.is::<IcebergTable>()
+            || table.is::<IcebergProvider>()
             || table.is::<Deferred>()
             || table.is::<FileTable>()
             || table.is::<ListingTable>()

@@ -10,16 +10,19 @@ use datafusion::logical_expr::LogicalPlan;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::iceberg::{IcebergTable, MetadataPin};
+use super::iceberg::{IcebergProvider, MetadataPin};
 use super::table::{Pin, Table};
 use crate::delta::log::Snapshot;
+use crate::iceberg::MetadataFile;
 use crate::storage::Store;
 
 /// Pins each table of a statement to one snapshot, however often the statement names the table.
 #[derive(Default)]
 pub(crate) struct Pins {
     delta: Mutex<Vec<(Arc<Store>, Pin)>>,
-    iceberg: Mutex<Vec<(Arc<Store>, MetadataPin)>>,
+    /// A catalog and a folder's version hint need not agree, so each has pins of its own.
+    catalogs: Mutex<Vec<(Arc<Store>, MetadataPin)>>,
+    folders: Mutex<Vec<(Arc<Store>, MetadataPin)>>,
 }
 
 /// The pin of the table in a folder, which is new unless `pins` has one.
@@ -38,6 +41,13 @@ impl Pins {
         pins.push((Arc::clone(&snapshot.store), pin));
     }
 
+    /// Like [`Self::set`], for a table of an Iceberg catalog.
+    pub(crate) fn set_metadata(&self, file: &Arc<MetadataFile>) {
+        let mut pins = self.catalogs.lock();
+        pins.retain(|(store, _)| !store.may_be_same(file.store()));
+        pins.push((Arc::clone(file.store()), Arc::new(OnceCell::from(Arc::clone(file)))));
+    }
+
     /// Pins every table that a plan or its subqueries scan.
     pub(crate) fn plan(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         plan.transform_up_with_subqueries(|plan| match plan {
@@ -52,10 +62,12 @@ impl Pins {
                 Ok(Transformed::yes(LogicalPlan::TableScan(scan)))
             }
             LogicalPlan::TableScan(mut scan)
-                if let Some(table) = IcebergTable::unpinned(&scan.source) =>
+                if let Some(table) = IcebergProvider::behind(&scan.source) =>
             {
-                let pin = pin_of(&self.iceberg, &table.folder.store);
-                scan.source = provider_as_source(Arc::new(table.pinned_to(pin)));
+                let pins =
+                    if table.in_catalog().is_some() { &self.catalogs } else { &self.folders };
+                let table = table.pinned_to(|table| pin_of(pins, table.store()));
+                scan.source = provider_as_source(Arc::new(table));
                 Ok(Transformed::yes(LogicalPlan::TableScan(scan)))
             }
             other => Ok(Transformed::no(other)),

@@ -17,7 +17,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use tokio::sync::OnceCell;
 
 use super::deferred::Deferred;
-use super::iceberg::IcebergTable;
+use super::iceberg::IcebergProvider;
 use super::scan::{budget, check_schema, filter_support, plan_scan};
 use super::statement_snapshots::StatementSnapshots;
 use crate::delta::log::{Log, Snapshot};
@@ -261,7 +261,7 @@ impl TableProviderFactory for TableFactory {
 pub(crate) fn names_weir_table(plan: &LogicalPlan) -> Result<bool> {
     any_node(plan, |node| match node {
         LogicalPlan::TableScan(scan) => source_as_provider(&scan.source).is_ok_and(|table| {
-            table.is::<Table>() || table.is::<IcebergTable>() || table.is::<Deferred>()
+            table.is::<Table>() || table.is::<IcebergProvider>() || table.is::<Deferred>()
         }),
         other => writes_to_weir(other),
     })
@@ -276,5 +276,6 @@ pub(crate) fn any_node(plan: &LogicalPlan, test: impl Fn(&LogicalPlan) -> bool) 
 }
 
 pub(crate) fn writes_to_weir(plan: &LogicalPlan) -> bool {
-    matches!(plan, LogicalPlan::Dml(dml) if Table::behind(&dml.target).is_some())
+    matches!(plan, LogicalPlan::Dml(dml) if Table::behind(&dml.target).is_some()
+        || IcebergProvider::behind(&dml.target).is_some_and(|own| own.in_catalog().is_some()))
 }

@@ -18,12 +18,11 @@ use crate::delta::commit::{Replan, Work};
 use crate::delta::log::{Log, Snapshot};
 use crate::delta::protocol::alter::Alteration;
 use crate::delta::protocol::definition::Definition;
-use crate::delta::transaction::CommitOptions;
 use crate::dml::{Change, Insert, Planner, plan_truncate};
 use crate::error::in_table;
 use crate::maintain::with_upkeep;
 use crate::storage::FileSet;
-use crate::table::{Footprint, Report, report_schema};
+use crate::table::{CommitOptions, Footprint, Report, report_schema};
 
 /// A statement that writes to an existing table. Its query's columns match the table's by name.
 #[derive(Debug, Clone)]

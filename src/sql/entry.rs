@@ -14,7 +14,7 @@ use futures::future::{BoxFuture, OptionFuture};
 
 use super::arguments::{put_values, take_subqueries};
 use super::files::{FileRelations, Restart, blame, calls_for_restart, with_retry};
-use super::functions::open_table;
+use super::functions::open_target;
 use super::messages::reword;
 use super::parse::{Body, Explain, Statement, not_a_write, table_argument};
 use super::plan::{Planned, SqlPlanner, intercept_ddl, pipes};
@@ -23,7 +23,7 @@ use super::resolve::{Scope, explain_unknown_name};
 use super::syntax::target;
 use crate::catalog::{StoredViewContext, in_statement};
 use crate::error::bail;
-use crate::provider::{StatementSnapshots, Table};
+use crate::provider::{StatementSnapshots, Target};
 use crate::settings::Settings;
 
 /// A statement's text, and the session that it is planned in.
@@ -145,7 +145,7 @@ impl SqlText {
     async fn run_subquery_arguments(
         &self,
         statement: &mut Statement,
-    ) -> Result<Option<Result<Table>>> {
+    ) -> Result<Option<Result<Target>>> {
         let queries = take_subqueries(statement, &self.state)?;
         if queries.is_empty() {
             return Ok(None);
@@ -155,8 +155,8 @@ impl SqlText {
             _ => None,
         };
         let target =
-            OptionFuture::from(target.as_ref().map(|name| open_table(&self.state, name))).await;
-        let target = target.map(|opened| opened.map(|table| table.fixed_at(table.last_seen())));
+            OptionFuture::from(target.as_ref().map(|name| open_target(&self.state, name))).await;
+        let target = target.map(|opened| opened.map(Target::fixed));
         let mut values = vec![];
         for query in queries {
             values.push(self.value_of(query).await?);
@@ -240,16 +240,23 @@ impl SqlText {
                 return frame(plan).explain(verbose, analyze);
             }
             (Planned::Create(create), _) => {
-                return match (create.run(context, explain).await, scope.files.uses()) {
-                    (Err(error), Some(_))
-                        if scope.files.is_sampled() && calls_for_restart(&error) =>
-                    {
-                        Box::pin(self.run(scope.files.again(false), context)).await
-                    }
-                    (Err(error), Some(uses)) => Err(blame(error, &uses, &self.state).await),
-                    (created, _) => created,
-                };
+                return self
+                    .after_creation(create.run(context, explain).await, &scope, context)
+                    .await;
             }
+            (Planned::CreateIceberg(_) | Planned::Iceberg(_), Some(_)) => {
+                bail!(
+                    Unsupported,
+                    "Weir does not implement EXPLAIN of a statement that defines something in an Iceberg catalog"
+                )
+            }
+            (Planned::CreateIceberg(create), None) => {
+                let created = create.run(&context.state()).await;
+                let nothing =
+                    created.and_then(|()| LogicalPlanBuilder::empty(false).build()).map(frame);
+                return self.after_creation(nothing, &scope, context).await;
+            }
+            (Planned::Iceberg(command), None) => command.run(&self.state).await?,
             (Planned::Catalog(statement), _) => statement.run(context, &self.state).await?,
             (Planned::Commands(plans), None) => {
                 for plan in plans {
@@ -264,6 +271,22 @@ impl SqlText {
             }
         }
         Ok(frame(LogicalPlanBuilder::empty(false).build()?))
+    }
+
+    /// Runs a `CREATE TABLE … AS` again if samples of its files misled it, or blames their line.
+    async fn after_creation(
+        &self,
+        created: Result<DataFrame>,
+        scope: &Scope,
+        context: &SessionContext,
+    ) -> Result<DataFrame> {
+        match (created, scope.files.uses()) {
+            (Err(error), Some(_)) if scope.files.is_sampled() && calls_for_restart(&error) => {
+                Box::pin(self.run(scope.files.again(false), context)).await
+            }
+            (Err(error), Some(uses)) => Err(blame(error, &uses, &self.state).await),
+            (created, _) => created,
+        }
     }
 
     /// Hands a plan to the session, which runs it at once if it defines something.

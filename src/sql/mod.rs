@@ -25,7 +25,8 @@ mod types;
 pub(crate) use self::entry::plan_text;
 pub(crate) use self::entry::{check_syntax, plan_stored_query, plan_write, run};
 pub(crate) use self::functions::{
-    Filter, KERNELS, MaintenanceCall, SCALAR_FUNCTIONS, open_table, register_functions,
+    Filter, KERNELS, MaintenanceCall, SCALAR_FUNCTIONS, attached_table, open_table,
+    register_functions,
 };
 pub(crate) use self::plan::{SetField, TakeOver};
 pub(crate) use self::repair::DerivedRelations;

@@ -46,10 +46,12 @@ pub(crate) use self::parquet::{
     is_dictionary_header,
 };
 pub(crate) use self::paths::{
-    IN_NAME, METADATA_ENDINGS, NULL_FOLDER, encode_path, table_of_metadata_file,
+    IN_NAME, METADATA_ENDINGS, NULL_FOLDER, encode_path, is_metadata_file, table_of_metadata_file,
 };
 pub(crate) use self::pipe::Pipe;
 pub(crate) use self::scratch::ScratchSpace;
+#[cfg(any(feature = "cloud", feature = "sqlite"))]
+pub(crate) use self::store::check_store_options;
 pub(crate) use self::store::{CandidatePaths, Store};
 pub(crate) use self::upload::{Blocking, Claim, MAX_FILE_BYTES, Publish, Staged, Upload};
 pub(crate) use self::walk::{Listed, file_name, is_hidden};

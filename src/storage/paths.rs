@@ -35,11 +35,16 @@ pub(crate) fn encode_path(path: &str) -> String {
 pub(crate) const METADATA_ENDINGS: [&str; 3] =
     [".metadata.json", ".gz.metadata.json", ".metadata.json.gz"];
 
+/// Whether a name ends as that of an Iceberg metadata file does.
+pub(crate) fn is_metadata_file(name: &str) -> bool {
+    METADATA_ENDINGS.iter().any(|ending| name.ends_with(ending))
+}
+
 /// The folder of an Iceberg table, if `path` is named as one of its metadata files: a numbered one
 /// in a subfolder `metadata`. The folder is empty, or ends in a slash.
 pub(crate) fn table_of_metadata_file(path: &str) -> Option<&str> {
     let (folder, name) = path.rsplit_once('/')?;
-    let is_named = METADATA_ENDINGS.iter().any(|ending| name.ends_with(ending))
+    let is_named = is_metadata_file(name)
         && name.trim_start_matches('v').starts_with(|c: char| c.is_ascii_digit());
     folder
         .strip_suffix("metadata")

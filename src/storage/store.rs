@@ -62,6 +62,8 @@ pub(crate) struct Store {
     pub bloom_filters: ChunkCache<Sbbf>,
     /// A hash of each row's value, for the columns that rows are looked up by.
     pub key_hashes: ChunkCache<Vec<u32>>,
+    /// Whether its credentials come from a catalog, which lends them to this process alone.
+    is_vended: bool,
     /// For a temporary table, the guard that removes its folder on drop.
     scratch: Option<Scratch>,
     fence: Option<Fence>,
@@ -93,11 +95,12 @@ impl Store {
         let registry = Arc::clone(&session.runtime_env().object_store_registry);
         location::check_no_secrets(&url)?;
         let known = registry.get_store(&registry_key(&url)).or_else(|_| registry.get_store(&url));
+        let is_vended = has_vendor(session);
         let (bucket, server) = match known {
-            Ok(bucket) if options.0.is_empty() => (bucket, None),
+            Ok(bucket) if options.0.is_empty() && !is_vended => (bucket, None),
             _ => connect(&url, options, session).map(|(bucket, server)| (bucket, Some(server)))?,
         };
-        Self::at(url, bucket, server, registry)
+        Ok(Self { is_vended, ..Self::at(url, bucket, server, registry)? })
     }
 
     /// A new folder for a temporary table, which is removed when the `Store` is dropped.
@@ -137,6 +140,7 @@ impl Store {
             cache: Cache::default(),
             bloom_filters: ChunkCache::default(),
             key_hashes: ChunkCache::default(),
+            is_vended: self.is_vended,
             scratch: None,
             fence: self.fence.clone(),
             confinement: self.confinement.clone(),
@@ -158,9 +162,10 @@ impl Store {
     }
 
     /// The URL by which another process may reach this folder. There is none for a temporary table,
-    /// or if it would hold credentials.
+    /// if it would hold credentials, or if a catalog vends them.
     pub(crate) fn shared_url(&self) -> Option<&str> {
-        (!location::has_user(&self.url) && !self.is_temporary()).then_some(self.url.as_str())
+        let is_private = location::has_user(&self.url) || self.is_temporary() || self.is_vended;
+        (!is_private).then_some(self.url.as_str())
     }
 
     pub(crate) fn check_fence(&self) -> Result<()> {
@@ -205,6 +210,7 @@ impl Store {
             cache: Cache::default(),
             bloom_filters: ChunkCache::default(),
             key_hashes: ChunkCache::default(),
+            is_vended: false,
             scratch: None,
             fence: None,
             confinement: None,
@@ -437,6 +443,34 @@ fn connect(
         );
     }
     bail!(Unsupported, "no object store is registered with the session for {}", origin(url))
+}
+
+/// Whether the session asks for a client with a catalog's credentials.
+#[cfg_attr(not(feature = "cloud"), expect(unused_variables))]
+fn has_vendor(session: &dyn Session) -> bool {
+    #[cfg(feature = "cloud")]
+    if session.config().get_extension::<super::cloud::Vendor>().is_some() {
+        return true;
+    }
+    false
+}
+
+/// Refuses an option that no object store has. The caller has taken out its `own`.
+#[cfg(any(feature = "cloud", feature = "sqlite"))]
+pub(crate) fn check_store_options(options: &StoreOptions, own: &str) -> Result<()> {
+    #[cfg(feature = "cloud")]
+    let is_known = |name: &str| {
+        [Service::S3, Service::Google, Service::Azure].iter().any(|own| own.option(name).is_some())
+    };
+    #[cfg(not(feature = "cloud"))]
+    let is_known = |_: &str| false;
+    match options.0.iter().find(|(name, _)| !is_known(name)) {
+        Some((name, _)) => bail!(
+            InvalidInput,
+            "there is no option {name}; this catalog takes {own}, and those in docs/storage.md"
+        ),
+        None => Ok(()),
+    }
 }
 
 fn locate(url: &Url, bucket: Arc<dyn ObjectStore>) -> Result<Object> {

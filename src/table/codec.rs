@@ -31,6 +31,16 @@ pub(crate) trait FileCodec: Send + Sync {
     /// Columns that are equal for two files only if every engine takes them to be in one partition.
     fn partition_keys(&self, files: &RecordBatch) -> Result<Vec<ArrayRef>>;
 
+    /// How many partition values are computed from a row's columns, and not among them.
+    fn derived_partition_count(&self) -> usize {
+        0
+    }
+
+    /// Rows that have the table's columns, with a column after those for each such value.
+    fn with_derived_partitions(&self, rows: RecordBatch) -> Result<RecordBatch> {
+        Ok(rows)
+    }
+
     /// The folder for the new files of a partition. It is empty, or ends in a slash.
     fn folder(&self, partition: &StringMap) -> String;
 
@@ -76,7 +86,7 @@ pub(crate) trait Partitioner: Send + Sync {
     /// Takes note of old files whose rows may be written again, and must stay in their partitions.
     fn note_rewritten(&self, files: &RecordBatch) -> Result<()>;
 
-    /// The partition of the first of some rows, which have the table's columns.
+    /// The partition of the first of some rows, which have the table's columns and any derived ones.
     fn partition_of(&self, rows: &RecordBatch) -> Result<StringMap>;
 }
 

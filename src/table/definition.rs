@@ -40,6 +40,11 @@ pub(crate) trait TableDefinition: TableRules + FileCodec + Any + Debug {
     /// Whether a change to some of a file's rows is recorded in a deletion vector.
     fn writes_deletion_vectors(&self) -> Result<bool>;
 
+    /// Whether a copy of a data file may take over its row positions, deletion vector and row ids.
+    fn allows_patches(&self) -> bool {
+        true
+    }
+
     /// Whether a commit needs change files wherever its added and removed files would mislead.
     fn has_change_feed(&self) -> Result<bool>;
 

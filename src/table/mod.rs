@@ -11,8 +11,10 @@
 //!
 //! Conflicts, checkpoints and the files that vacuum must keep are each format's own.
 
+mod app_versions;
 mod backlog;
 mod codec;
+mod commit_options;
 mod definition;
 mod file;
 pub(crate) mod file_rows;
@@ -27,8 +29,10 @@ pub(crate) mod tags;
 mod vector;
 mod write;
 
+pub(crate) use self::app_versions::{AppVersions, VersionGuard};
 pub(crate) use self::backlog::Backlog;
 pub(crate) use self::codec::{FileCodec, Partitioner, StatsEncoder, VectorPack};
+pub use self::commit_options::CommitOptions;
 pub(crate) use self::definition::{
     ChangeType, Effect, ParquetFormat, TableDefinition, partition_batch, takes_bloom_filter,
 };

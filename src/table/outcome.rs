@@ -7,6 +7,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::error::Result;
 
 use super::backlog::Backlog;
+use super::file::{ActionPurpose, FileAction};
 use super::row_counts::RowCounts;
 use super::snapshot::Version;
 
@@ -54,6 +55,30 @@ pub(crate) fn report_schema(report: Report) -> SchemaRef {
 }
 
 impl FileCounts {
+    /// Adds an action. `stored_rows` is asked only about a file that has deleted rows.
+    pub(crate) fn count(&mut self, action: &FileAction, stored_rows: impl FnOnce() -> Option<u64>) {
+        let backlog = || Backlog::new(action.bytes(), action.deleted_rows(), stored_rows);
+        if action.purpose == ActionPurpose::RowIdBackfill {
+            return;
+        }
+        self.patched += u64::from(action.purpose == ActionPurpose::Patch);
+        if action.purpose == ActionPurpose::Feed {
+            self.change_files += 1;
+        } else if action.removed {
+            self.remove_actions += 1;
+            self.remove_action_bytes += action.bytes();
+            self.backlog_removed += action.deleted_rows();
+        } else if action.deletion_vector.is_some() && action.purpose == ActionPurpose::Plain {
+            self.vectors_added += 1;
+            self.readded_bytes += action.bytes();
+            self.backlog_added.add(backlog());
+        } else {
+            self.added += 1;
+            self.bytes_added += action.bytes();
+            self.backlog_added.add(backlog());
+        }
+    }
+
     /// Data files that have left the table.
     pub(crate) fn removed(&self) -> u64 {
         self.remove_actions.saturating_sub(self.vectors_added)

@@ -83,9 +83,15 @@ pub(crate) trait FileIndex: Any + fmt::Debug + Send + Sync {
         internal_err!("these files can only be scanned")
     }
 
-    /// How many commits no checkpoint covers, and whether that calls for one.
-    fn commits_since_checkpoint(&self) -> Result<(u64, bool)> {
+    /// How many commits no checkpoint covers, and any reason to run the checkpoint step.
+    async fn checkpoint_need(&self, _: &Budget) -> Result<(u64, Option<String>)> {
         internal_err!("these files can only be scanned")
+    }
+
+    /// The path in the table's folder of a file that only this version has.
+    #[cfg(feature = "distributed")]
+    fn landmark(&self) -> Option<String> {
+        None
     }
 }
 

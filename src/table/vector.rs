@@ -31,6 +31,17 @@ impl Descriptor {
         })
     }
 
+    /// Appends a vector to an object, with its length before it and its checksum after it.
+    pub(crate) fn write_framed(rows: &RoaringTreemap, object: &mut Vec<u8>) -> Result<()> {
+        let size = size_of_val(&Self::MAGIC) + rows.serialized_size();
+        object.extend((size as u32).to_be_bytes());
+        let start = object.len();
+        object.extend(Self::MAGIC.to_le_bytes());
+        rows.serialize_into(&mut *object)?;
+        object.extend(crc32fast::hash(&object[start..]).to_be_bytes());
+        Ok(())
+    }
+
     /// A vector of `rows` rows that is, with its length and checksum, at these bytes of an object.
     pub(crate) fn stored(path: String, bytes: Range<i64>, rows: Option<u64>) -> Result<Self> {
         let size = bytes.end.saturating_sub(bytes.start).saturating_sub(Self::FRAME_BYTES as i64);

@@ -36,6 +36,8 @@ pub(super) struct Intake {
 
 struct IntakeRules {
     definition: Arc<dyn TableDefinition>,
+    /// The positions of the partition columns. Derived ones come after the table's columns.
+    key_columns: Vec<usize>,
     stored_columns: Vec<usize>,
     stored_schema: SchemaRef,
     piece_bytes: usize,
@@ -45,11 +47,13 @@ struct IntakeRules {
 impl Intake {
     pub(super) fn new(
         definition: &Arc<dyn TableDefinition>,
+        key_columns: Vec<usize>,
         encoder: &Encoder,
         budget: &Budget,
     ) -> Self {
         let rules = IntakeRules {
             definition: Arc::clone(definition),
+            key_columns,
             stored_columns: definition.schema().stored_columns(),
             stored_schema: Arc::clone(&encoder.schema),
             piece_bytes: encoder.group_bytes / 4,
@@ -88,9 +92,9 @@ impl IntakeRules {
         let prepare = |piece: RecordBatch| {
             let widest = Widths::of(&piece).widest();
             self.budget.admit(InputLimit::Row, widest, "a row to be written")?;
-            match schema.partition_columns.is_empty() {
+            match self.key_columns.is_empty() {
                 true => self.convert(&piece).map(IntakePiece::Stored),
-                false => Ok(IntakePiece::Unsplit(piece)),
+                false => self.definition.with_derived_partitions(piece).map(IntakePiece::Unsplit),
             }
         };
         batch::split(batch, self.piece_bytes).map(prepare).collect()

@@ -36,6 +36,7 @@ pub(crate) struct Writer {
     intake: Intake,
     files: DataFiles,
     keys: RowConverter,
+    key_columns: Vec<usize>,
     open: HashMap<Box<[u8]>, OpenPartition>,
     max_open: usize,
     opened_count: u64,
@@ -75,8 +76,14 @@ impl Writer {
             },
             WriteKind::Rearranged { target_size } => target_size,
         };
-        let key =
-            |&column: &usize| SortField::new(schema.logical.field(column).data_type().clone());
+        let is_grouped = matches!(write_kind, WriteKind::Rearranged { .. });
+        // Rows that are only moved keep the derived partition of their old file.
+        let derived = if is_grouped { 0 } else { definition.derived_partition_count() };
+        let derived = (schema.logical.fields().len()..).take(derived);
+        let key_columns = Vec::from_iter(schema.partition_columns.iter().copied().chain(derived));
+        let no_rows = RecordBatch::new_empty(Arc::clone(&schema.logical));
+        let no_rows = definition.with_derived_partitions(no_rows)?;
+        let key = |&column: &usize| SortField::new(no_rows.column(column).data_type().clone());
         // Each open file of an object store holds a part of its upload.
         let file_bytes = if files.store.is_local() { 16 << 20 } else { 64 << 20 };
         let mut files =
@@ -84,13 +91,14 @@ impl Writer {
         files.encoder.peak_tasks = run.gauge("peak_encodes");
         Ok(Self {
             definition: Arc::clone(definition),
-            intake: Intake::new(definition, &files.encoder, budget),
+            intake: Intake::new(definition, key_columns.clone(), &files.encoder, budget),
             files,
-            keys: RowConverter::new(schema.partition_columns.iter().map(key).collect())?,
+            keys: RowConverter::new(key_columns.iter().map(key).collect())?,
+            key_columns,
             open: HashMap::new(),
             max_open: (budget.limit() / file_bytes).clamp(2, MAX_OPEN_PARTITIONS),
             opened_count: 0,
-            is_grouped: matches!(write_kind, WriteKind::Rearranged { .. }),
+            is_grouped,
             current: None,
             overflow: None,
             file_options: Arc::default(),
@@ -175,8 +183,7 @@ impl Writer {
         {
             return self.push_to_overflow(batch).await;
         }
-        let partition_columns = &self.definition.schema().partition_columns;
-        let keys = self.keys.convert_columns(batch.project(partition_columns)?.columns())?;
+        let keys = self.keys.convert_columns(batch.project(&self.key_columns)?.columns())?;
         let mut groups = rows_by_key(&keys);
         let overflow = if self.is_grouped { vec![] } else { self.take_overflow(&mut groups) };
         let take = |rows: Vec<u32>| match rows.len() == batch.num_rows() {
@@ -223,7 +230,7 @@ impl Writer {
     }
 
     async fn push_to_overflow(&mut self, rows: RecordBatch) -> Result<()> {
-        let (budget, columns) = (&self.budget, self.definition.schema().partition_columns.clone());
+        let (budget, columns) = (&self.budget, self.key_columns.clone());
         let sorter = match &mut self.overflow {
             Some(sorter) => sorter,
             none => none.insert(Sorter::try_new(

@@ -10,18 +10,20 @@ from uuid import UUID
 
 import pyarrow.parquet as pq
 
+SEEDS = range(*map(int, os.environ.get("WEIR_ICEBERG_SEEDS", "0..10").split("..")))
 
-def run(sql):
-    command = [os.environ["WEIR_BINARY"], "--threads", "2", "--format", "csv", "-c", sql]
+
+def run(sql, *flags):
+    command = [os.environ["WEIR_BINARY"], "--threads", "2", "--format", "csv", *flags, "-c", sql]
     return subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
 
 
-def query(*queries):
-    """Returns an Arrow table for each query, from one process."""
+def query(*queries, after=""):
+    """Returns an Arrow table for each query, from one process that runs `after` first."""
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, f"{n}.parquet") for n in range(len(queries))]
         pairs = list(zip(queries, paths, strict=True))
-        done = run(";\n".join(f"COPY ({sql}) TO '{path}'" for sql, path in pairs))
+        done = run(after + ";\n".join(f"COPY ({sql}) TO '{path}'" for sql, path in pairs))
         if done.returncode:
             failed = next((sql for sql, path in pairs if not path.exists()), queries[-1])
             raise AssertionError(f"{failed}\n{done.stderr}")

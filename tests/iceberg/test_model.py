@@ -1,6 +1,5 @@
 """Weir must read the rows that the model holds after a random history."""
 
-import os
 from collections import Counter
 
 import pytest
@@ -8,9 +7,7 @@ from pyiceberg.table import StaticTable
 
 from filters import random_filter
 from history import History, project
-from shell import bag, check
-
-SEEDS = range(*map(int, os.environ.get("WEIR_ICEBERG_SEEDS", "0..10").split("..")))
+from shell import SEEDS, bag, check
 
 
 def read(rows, fields):

@@ -100,3 +100,12 @@ def test_deletes_of_other_partitions(tmp_path):
     for file in deletes:
         file.path.unlink()
     check_pruned(table, "v = 1")
+
+
+@pytest.mark.parametrize("kind", ["int", "long"])
+def test_a_truncation_that_java_has_wrapped_around(tmp_path, kind):
+    table = Table(tmp_path, [field(1, "id", "int")], spec=[(1, "truncate[10]")])
+    least = table.data_file({"id": [-(2**31)]}, (2**31 - 2,))
+    table.commit([table.data_file({"id": [3]}, (0,)), least])
+    table.evolve([field(1, "id", kind)])
+    check([(f"SELECT id FROM '{table.save()}' WHERE id < 0", ids(-(2**31)))])

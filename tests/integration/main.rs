@@ -24,6 +24,8 @@ mod features;
 mod feed;
 mod formats;
 mod histories;
+#[cfg(feature = "sqlite")]
+mod iceberg_faults;
 mod layers;
 mod limits;
 #[cfg(feature = "cli")]

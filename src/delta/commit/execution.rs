@@ -5,10 +5,10 @@ use std::sync::Arc;
 use datafusion::physical_plan::metrics::Count;
 
 use crate::delta::lease::{Audience, Lease};
-use crate::delta::transaction::{AppVersions, CommitOptions};
 use crate::engine::exec::{Run, SpooledSources};
 use crate::settings::Settings;
 use crate::storage::{Store, Uncommitted};
+use crate::table::{AppVersions, CommitOptions};
 
 /// One execution of a commit.
 pub(super) struct CommitExecution {

@@ -16,13 +16,13 @@ use super::{auto_checkpoint, backlog};
 use crate::delta::conflict::log_changed;
 use crate::delta::lease::{Audience, running, vacuum_exclusion};
 use crate::delta::log::{LOG_FOLDER, Log, ReadSet, Snapshot};
-use crate::delta::transaction::{Actions, AppVersions, CommitOptions, Transaction, VersionGuard};
+use crate::delta::transaction::{Actions, Transaction};
 use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
 use crate::error::{ConflictReason, Error};
 use crate::storage::Uncommitted;
 use crate::table::{
-    Committer, FileRows, Footprint, Outcome, PlannedWrite, Report, TableSnapshot, Version,
-    report_schema,
+    AppVersions, CommitOptions, Committer, FileRows, Footprint, Outcome, PlannedWrite, Report,
+    TableSnapshot, Version, VersionGuard, report_schema,
 };
 
 const SOURCE_IS_TIED: &str = "its source reads the table in a way that cannot be repeated";

@@ -10,18 +10,17 @@ use futures::stream::FuturesOrdered;
 use serde_json::{Map, Value, json};
 
 use super::row_ids::FreshRowIds;
-use crate::delta::lease::back_off;
 use crate::delta::log::{CommitInfo, Segment, commit_path, version_after};
 use crate::delta::protocol::action::{Action, DomainMetadata, Metadata};
 use crate::delta::protocol::features;
 use crate::delta::protocol::properties::TIMESTAMPS_SINCE;
-use crate::delta::transaction::{Actions, AppVersions, CommitOptions, Transaction};
-use crate::engine::exec::joined;
+use crate::delta::transaction::{Actions, Transaction};
+use crate::engine::exec::{back_off, joined};
 use crate::engine::memory::{Budget, batch};
 use crate::error::{Error, error};
 use crate::pause::make_way;
 use crate::storage::{Claim, Publish, Staged, Store, Upload};
-use crate::table::{FileRows, Footprint, Outcome, Version, now_millis};
+use crate::table::{AppVersions, CommitOptions, FileRows, Footprint, Outcome, Version, now_millis};
 
 /// How many batches of actions may be turned into JSON at once.
 const MAX_BATCHES_AT_ONCE: usize = 4;

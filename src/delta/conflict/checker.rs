@@ -20,13 +20,14 @@ use super::file_history::{FileEvent, FileEventSort, FileHistory, WinnerStep};
 use super::vector_union::{Union, VectorUnion};
 use super::winner::Winner;
 use crate::delta::log::{CommitReader, ReadSet, Segment, Snapshot};
-use crate::delta::transaction::{Actions, AppVersions, Transaction};
+use crate::delta::transaction::{Actions, Transaction};
 use crate::engine::memory::{Budget, Share, TextSpool};
 use crate::error::{ConflictReason, error};
 use crate::pause::pause;
 use crate::storage::NewFiles;
 use crate::table::{
-    FileAction, FileRows, Footprint, TableDefinition, Version, file_rows, partition_batch,
+    AppVersions, FileAction, FileRows, Footprint, TableDefinition, Version, file_rows,
+    partition_batch,
 };
 use crate::write::VectorWriter;
 

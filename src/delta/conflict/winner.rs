@@ -9,9 +9,9 @@ use serde_json::Value;
 use super::file_history::{FileEvent, FileEventSort};
 use crate::delta::log::{CommitReader, ReadSet};
 use crate::delta::protocol::action::{AppTransaction, DomainMetadata, Metadata, Protocol};
-use crate::delta::transaction::{AppVersions, Transaction};
+use crate::delta::transaction::Transaction;
 use crate::error::{ConflictReason, Error};
-use crate::table::{FileAction, Footprint, Version, file_rows};
+use crate::table::{AppVersions, FileAction, Footprint, Version, file_rows};
 
 const MAX_OPERATION_CHARS: usize = 64;
 

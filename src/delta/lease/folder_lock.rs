@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use datafusion::error::Result;
 
-use super::back_off::back_off;
 use super::object::{FOLDER, Lease, LeaseWait};
-use crate::engine::exec::Background;
+use crate::engine::exec::{Background, back_off};
 use crate::engine::memory::Budget;
 use crate::error::bail;
 use crate::storage::Store;

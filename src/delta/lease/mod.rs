@@ -1,13 +1,11 @@
 //! Leases: objects in a table's folder through which statements in different processes coordinate.
 
-mod back_off;
 pub(crate) mod commit_priority;
 mod folder_lock;
 mod object;
 pub(crate) mod running;
 pub(crate) mod vacuum_exclusion;
 
-pub(crate) use self::back_off::back_off;
 pub(crate) use self::commit_priority::{Audience, wait_for_priority};
 pub(crate) use self::folder_lock::FolderLock;
 pub(crate) use self::object::Lease;

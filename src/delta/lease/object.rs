@@ -11,8 +11,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 use uuid::Uuid;
 
-use super::back_off::back_off;
-use crate::engine::exec::{Background, Run};
+use crate::engine::exec::{Background, Run, back_off};
 use crate::engine::memory::Budget;
 use crate::error::bail;
 use crate::storage::{Listed, Publish, Store, Upload};

@@ -77,10 +77,16 @@ impl FileIndex for Snapshot {
         Ok(self.advanced_to(self.segment.up_to(version)).await?.to_table())
     }
 
-    fn commits_since_checkpoint(&self) -> Result<(u64, bool)> {
+    async fn checkpoint_need(&self, _: &Budget) -> Result<(u64, Option<String>)> {
         let commits =
             self.segment.commits().end().saturating_add(1) - self.segment.commits().start();
-        Ok((commits, commits > self.definition.properties().checkpoint_interval()?))
+        let is_due = commits > self.definition.properties().checkpoint_interval()?;
+        Ok((commits, is_due.then(|| format!("{commits} commits have no checkpoint"))))
+    }
+
+    #[cfg(feature = "distributed")]
+    fn landmark(&self) -> Option<String> {
+        Some(super::files::commit_path(self.version()))
     }
 }
 

@@ -7,6 +7,7 @@ use datafusion::error::Result;
 use futures::TryStreamExt;
 
 use super::needed::{FileActionLine, for_each_file, for_each_line};
+use super::vacuum::other_table_of;
 use crate::delta::log::{DROP_MARKER, LOG_FOLDER, Log, oldest_version, starts_with_version};
 use crate::engine::exec::{Batches, Operator, Run, produce};
 use crate::error::ErrorKind;
@@ -37,11 +38,11 @@ impl DeleteTableExec {
             }
             traced => traced?,
         }
-        let (mut found, nested_log) = (store.everything("", |_| true)?, format!("/{LOG_FOLDER}/"));
+        let mut found = store.everything("", |_| true)?;
         while let Some((path, info)) = found.try_next().await? {
-            match path.find(&nested_log) {
-                Some(end) => {
-                    anti_join.push(PathRecord::new(path[..=end].to_owned(), PathState::Table, 0))?
+            match other_table_of(&path) {
+                Some(folder) => {
+                    anti_join.push(PathRecord::new(folder.to_owned(), PathState::Table, 0))?
                 }
                 None => anti_join.push(PathRecord::listed(path, info))?,
             }

@@ -9,4 +9,3 @@ mod vacuum;
 
 pub(crate) use self::delete_table::DeleteTableExec;
 pub(crate) use self::erase::ERASE_STEPS;
-pub(crate) use self::vacuum::ListExpiredExec;

@@ -11,13 +11,19 @@ use crate::delta::checkpoint::CheckpointExec;
 use crate::delta::log::{Checkpoint, Log, Snapshot};
 use crate::engine::exec::Run;
 use crate::engine::memory::Budget;
-use crate::maintain::{EarlierSteps, Housekeeper, Retention, Step, StepContext, StepCounts};
+use crate::maintain::{
+    DeletionList, EarlierSteps, Housekeeper, Retention, Step, StepContext, StepCounts,
+};
 use crate::table::TableSnapshot;
 
 #[async_trait]
 impl Housekeeper for Log {
-    async fn newest(&self, budget: &Budget) -> Result<Arc<TableSnapshot>> {
+    async fn newest(self: Arc<Self>, budget: &Budget) -> Result<Arc<TableSnapshot>> {
         Ok(self.latest(budget).await?.to_table())
+    }
+
+    async fn expired_files(&self, retention: Retention, run: &Run) -> Result<DeletionList> {
+        vacuum::expired(self, retention, run).await
     }
 
     fn check_step(&self, step: Step, base: &TableSnapshot, retention: Retention) -> Result<()> {

@@ -1,10 +1,7 @@
 //! Deleting the files that no retained version needs.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use datafusion::arrow::array::AsArray;
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::error::Result;
 use futures::TryStreamExt;
 
@@ -13,14 +10,13 @@ use crate::delta::lease::{Lease, Running, vacuum_exclusion};
 use crate::delta::log::{LOG_FOLDER, Log, is_in_log};
 use crate::delta::protocol::definition::Definition;
 use crate::delta::protocol::properties::{TOMBSTONE_RETENTION, format_interval};
-use crate::engine::exec::{Batches, Operator, Run, produce};
-use crate::engine::memory::batch;
+use crate::engine::exec::Run;
 use crate::error::bail;
 use crate::maintain::{
     DeletionList, PathAntiJoin, PathRecord, PathState, Retention, StepContext, StepCounts,
 };
 use crate::pause::pause;
-use crate::storage::{Store, file_name, is_hidden};
+use crate::storage::{Store, file_name, is_hidden, table_of_metadata_file};
 use crate::table::{Effect, TableDefinition, millis_ago};
 
 /// The retention to apply: the one asked for, or else the table's. Only `force` can shorten it.
@@ -160,10 +156,9 @@ async fn find_expired(log: &Log, retention: Retention, is_dry: bool, run: &Run) 
 
 async fn list(store: &Store, anti_join: &mut PathAntiJoin) -> Result<()> {
     let mut found = store.everything("", is_searched)?;
-    let nested_log = format!("/{LOG_FOLDER}/");
     while let Some((path, info)) = found.try_next().await? {
-        if let Some(end) = path.find(&nested_log) {
-            anti_join.push(PathRecord::new(path[..=end].to_owned(), PathState::Table, 0))?;
+        if let Some(folder) = other_table_of(&path) {
+            anti_join.push(PathRecord::new(folder.to_owned(), PathState::Table, 0))?;
         } else if path.rsplit_once('/').is_none_or(|(folder, _)| is_searched(folder))
             && (!is_in_log(&path) || is_temporary(file_name(&path)))
         {
@@ -172,6 +167,17 @@ async fn list(store: &Store, anti_join: &mut PathAntiJoin) -> Result<()> {
         pause().await;
     }
     Ok(())
+}
+
+/// The folder that another table has its data in, if `path` is of that table's log or metadata.
+pub(super) fn other_table_of(path: &str) -> Option<&str> {
+    let mut logs = path.match_indices(LOG_FOLDER).map(|(at, _)| path.split_at(at));
+    let delta = logs
+        .find(|(folder, log)| folder.ends_with('/') && log[LOG_FOLDER.len()..].starts_with('/'));
+    // An Iceberg table that shares this table's root keeps its files in `data`.
+    let iceberg =
+        || table_of_metadata_file(path).map(|own| if own.is_empty() { "data/" } else { own });
+    delta.map(|(folder, _)| folder).or_else(iceberg)
 }
 
 /// Whether a removed file still exists, although the listing skipped it.
@@ -215,44 +221,7 @@ async fn is_ours(record: &PathRecord, store: &Store) -> Result<bool> {
         || record.size >= start.end && object.read(start).await.is_ok_and(|start| start == MAGIC))
 }
 
-/// Returns a row for each file that vacuum would delete.
-pub(crate) struct ListExpiredExec {
-    pub log: Arc<Log>,
-    pub retention: Retention,
-}
-
-impl ListExpiredExec {
-    pub(crate) fn report_schema() -> SchemaRef {
-        let columns = [("path", DataType::Utf8), ("size_bytes", DataType::UInt64)];
-        Arc::new(Schema::new(columns.map(|(name, kind)| Field::new(name, kind, false)).to_vec()))
-    }
-}
-
-impl Operator for ListExpiredExec {
-    const NAME: &'static str = "WeirListExpiredExec";
-
-    fn schema(&self) -> SchemaRef {
-        Self::report_schema()
-    }
-
-    fn table(&self) -> Option<&str> {
-        Some(self.log.name())
-    }
-
-    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
-        Ok(vec![produce(|output| async move {
-            let found = find_expired(&self.log, self.retention, true, &run).await?;
-            for records in found.expired.into_batches()? {
-                let records = records?.project(&[0, 1])?;
-                let paths = records.column(0).as_string::<i32>().iter().flatten();
-                let is_file = paths.map(|path| !path.ends_with('/')).collect();
-                output.emit(batch::select(&records, is_file)?).await?;
-            }
-            Ok(())
-        })])
-    }
-
-    fn details(&self) -> String {
-        format!("table={}", self.log.name())
-    }
+/// The files that a vacuum would delete.
+pub(super) async fn expired(log: &Log, retention: Retention, run: &Run) -> Result<DeletionList> {
+    Ok(find_expired(log, retention, true, run).await?.expired)
 }

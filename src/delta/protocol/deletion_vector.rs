@@ -70,11 +70,7 @@ impl DeletionVectorFile {
             bail!(Unsupported, "a deletion vector of {size} bytes is beyond the format's 2 GiB");
         }
         self.bytes.reserve(size + Descriptor::FRAME_BYTES as usize);
-        self.bytes.extend((size as u32).to_be_bytes());
-        let data = self.bytes.len();
-        self.bytes.extend(Descriptor::MAGIC.to_le_bytes());
-        rows.serialize_into(&mut self.bytes)?;
-        self.bytes.extend(crc32fast::hash(&self.bytes[data..]).to_be_bytes());
+        Descriptor::write_framed(rows, &mut self.bytes)?;
         Ok(Descriptor {
             storage_type: "u".to_owned(),
             path_or_inline_dv: z85::encode(self.id.as_bytes()),

@@ -146,7 +146,7 @@ impl DeltaType {
             }
             _ => bail!(
                 InvalidInput,
-                "column '{column}' has type {kind}, which Delta cannot store; cast it to another"
+                "column '{column}' has type {kind}, which Weir cannot store in a table; cast it to another"
             ),
         };
         Ok(Self::Primitive(name.to_owned()))

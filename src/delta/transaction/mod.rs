@@ -3,10 +3,8 @@
 mod actions;
 mod app_versions;
 mod definition;
-mod options;
 mod outcome;
 
 pub(crate) use self::actions::Actions;
-pub(crate) use self::app_versions::{AppVersions, VersionGuard, skip_creation};
+pub(crate) use self::app_versions::skip_creation;
 pub(crate) use self::definition::Transaction;
-pub use self::options::CommitOptions;

@@ -1,7 +1,7 @@
 //! Counting file actions, and the metrics that the history shows of them.
 
 use crate::delta::protocol::checksum::Totals;
-use crate::table::{ActionPurpose, Backlog, FileAction, FileCounts, Outcome};
+use crate::table::{FileAction, FileCounts, Outcome};
 
 impl FileCounts {
     /// The totals of the `add` actions.
@@ -22,25 +22,7 @@ impl FileCounts {
             let rows = self.rows_without_ids.get_or_insert(0);
             *rows = rows.saturating_add(action.stored_rows().unwrap_or(0));
         }
-        if action.purpose == ActionPurpose::RowIdBackfill {
-            return;
-        }
-        self.patched += u64::from(action.purpose == ActionPurpose::Patch);
-        if action.purpose == ActionPurpose::Feed {
-            self.change_files += 1;
-        } else if action.removed {
-            self.remove_actions += 1;
-            self.remove_action_bytes += action.bytes();
-            self.backlog_removed += action.deleted_rows();
-        } else if action.deletion_vector.is_some() && action.purpose == ActionPurpose::Plain {
-            self.vectors_added += 1;
-            self.readded_bytes += action.bytes();
-            self.backlog_added.add(Backlog::of(action));
-        } else {
-            self.added += 1;
-            self.bytes_added += action.bytes();
-            self.backlog_added.add(Backlog::of(action));
-        }
+        self.count(action, || action.stored_rows());
     }
 }
 

@@ -14,6 +14,7 @@ use crate::delta::protocol::action::{Metadata, Protocol};
 use crate::delta::protocol::definition::Definition;
 use crate::distributed::fragment::Reader;
 use crate::engine::exec::{Emitter, Operator, Plan, Run};
+use crate::iceberg::PortableDefinition;
 use crate::load::LoadSpec;
 use crate::maintain::{Order, RewriteExec};
 use crate::scan::ScanRequest;
@@ -36,7 +37,7 @@ pub(super) enum ReaderSpec {
         order: Option<Order>,
         max_sort_bytes: u64,
     },
-    Load(LoadSpec),
+    Load(Box<LoadSpec>),
 }
 
 impl ReaderSpec {
@@ -68,7 +69,7 @@ impl ReaderSpec {
                 not_impl_err!("it lists its rejects in one file")
             }
             Reader::Load(load) if load.limit.is_none() && !load.survey.source.files.is_pipe() => {
-                Ok(Self::Load(LoadSpec::of(load)))
+                Ok(Self::Load(Box::new(LoadSpec::of(load))))
             }
             _ => not_impl_err!("it may read few of the files, or none"),
         }
@@ -141,9 +142,15 @@ impl TableSpec {
     }
 }
 
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) enum DefinitionSpec {
+    Delta(Box<DeltaSpec>),
+    Iceberg(Box<PortableDefinition>),
+}
+
 /// A Delta [`Definition`].
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct DefinitionSpec {
+pub(super) struct DeltaSpec {
     protocol: Protocol,
     metadata: Metadata,
     partition_zone: Zone,
@@ -153,23 +160,36 @@ pub(super) struct DefinitionSpec {
 
 impl DefinitionSpec {
     pub(super) fn of(definition: &Arc<dyn TableDefinition>) -> Result<Self> {
-        let Ok(own) = Definition::of(Arc::clone(definition)) else {
-            return not_impl_err!("workers read only Delta tables");
+        let spec = match Definition::of(Arc::clone(definition)) {
+            Ok(delta) => Self::Delta(Box::new(DeltaSpec::of(&delta))),
+            Err(_) => Self::Iceberg(Box::new(PortableDefinition::of(definition)?)),
         };
-        let spec = Self {
-            protocol: own.protocol.clone(),
-            metadata: own.metadata.clone(),
-            partition_zone: own.partition_zone.clone(),
-            clustering: own.clustering.clone(),
-            has_row_ids: own.schema.row_ids.is_some(),
-        };
-        match spec.clone().build()?.schema().physical == own.schema.physical {
+        match spec.clone().build()?.schema().physical == definition.schema().physical {
             true => Ok(spec),
             false => not_impl_err!("the table is read with columns that its log does not list"),
         }
     }
 
     pub(super) fn build(self) -> Result<Arc<dyn TableDefinition>> {
+        match self {
+            Self::Delta(spec) => spec.build(),
+            Self::Iceberg(spec) => spec.build(),
+        }
+    }
+}
+
+impl DeltaSpec {
+    fn of(definition: &Definition) -> Self {
+        Self {
+            protocol: definition.protocol.clone(),
+            metadata: definition.metadata.clone(),
+            partition_zone: definition.partition_zone.clone(),
+            clustering: definition.clustering.clone(),
+            has_row_ids: definition.schema.row_ids.is_some(),
+        }
+    }
+
+    fn build(self) -> Result<Arc<dyn TableDefinition>> {
         let Self { partition_zone, clustering, .. } = self;
         let logged = Definition::try_new(self.protocol, self.metadata)?;
         let plain = Definition { partition_zone, clustering, ..logged };

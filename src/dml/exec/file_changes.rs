@@ -165,6 +165,7 @@ impl FileChanges {
         };
         // A patch keeps every position, so it needs a vector for the rows that are gone.
         let may_patch = strategy(Some(0.0)) == UpdateStrategy::Patch
+            && self.base.definition.allows_patches()
             && (has_vectors || hidden.len() == updated_rows);
         let patch = match (&self.patcher, &edits) {
             (Some(patcher), Some(edits)) if may_patch => {

@@ -1,5 +1,6 @@
 //! The machinery that Weir's physical operators share.
 
+mod back_off;
 mod background;
 mod distributor;
 mod gather;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 
 use datafusion::physical_plan::ExecutionPlan;
 
+pub(crate) use self::back_off::back_off;
 pub(crate) use self::background::Background;
 pub(crate) use self::distributor::{Distributor, distributed};
 pub(crate) use self::gather::{ShareWork, gather, without_gather};

@@ -7,6 +7,7 @@
 mod encoding;
 mod records;
 mod schema;
+pub(super) mod writer;
 
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Cursor, Read};

@@ -151,6 +151,10 @@ impl<'a> Value<'a> {
         self.parts().find(|part| self.records.cells[part.at].id == Some(id))
     }
 
+    pub(crate) fn is_null(self) -> bool {
+        matches!(self.content(), Content::Null)
+    }
+
     pub(crate) fn flag(self) -> Option<bool> {
         if let Content::Boolean(value) = self.content() { Some(value) } else { None }
     }

@@ -13,7 +13,7 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 
 use super::context::Context;
-use super::listed::FileKind;
+use super::listed::ScanOf;
 use crate::engine::exec::{Batches, Operator, Plan, Run, produce};
 use crate::engine::join::{JoinExec, JoinKey, JoinKind};
 use crate::engine::memory::{KeyChanges, Share, SortKeys, Sorter, Spool, batch};
@@ -48,11 +48,11 @@ pub(super) async fn plan_join(
     columns.extend((!key.is_global).then(Definition::partition_column));
     let sequence = columns.len();
     columns.push(Definition::sequence_column());
-    let probe = context.scan(data_files, columns.clone(), FileKind::Data)?;
+    let probe = context.scan(data_files, columns.clone(), ScanOf::Data)?;
     let probe_schema = probe.schema();
     let leaves: Vec<_> = (0..=sequence).map(|at| leaf(&probe_schema, at)).try_collect()?;
     let build = NewestDeletes::read(
-        context.scan(delete_files, columns, FileKind::Deletes)?,
+        context.scan(delete_files, columns, ScanOf::Deletes)?,
         &leaves,
         context,
     )

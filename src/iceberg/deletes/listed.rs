@@ -38,7 +38,7 @@ impl FileIndex for ListedFiles {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum FileKind {
+pub(super) enum ScanOf {
     /// Each live row ends in its file's position in the list, and its own position in that file.
     Data,
     Deletes,
@@ -50,7 +50,7 @@ impl Context<'_> {
         &self,
         files: &Arc<Spool>,
         fields: Vec<Field>,
-        kind: FileKind,
+        kind: ScanOf,
     ) -> Result<Plan> {
         let projection = (0..fields.len()).collect();
         // Two keys may be in one struct, and columns that were dropped may share a name.
@@ -58,10 +58,9 @@ impl Context<'_> {
             name: format!("{} ({number})", field.name),
             ..field
         };
-        let columns =
-            Schema { schema_id: 0, fields: fields.into_iter().zip(1..).map(renamed).collect() };
+        let columns = Schema::new(fields.into_iter().zip(1..).map(renamed).collect());
         let mut definition = Definition::try_new(&self.definition.table, columns)?;
-        definition.needs_all_columns = kind == FileKind::Deletes;
+        definition.needs_all_columns = kind == ScanOf::Deletes;
         let snapshot = Arc::new(TableSnapshot {
             store: Arc::clone(&self.paths.store),
             version: 0,
@@ -74,7 +73,7 @@ impl Context<'_> {
             projection,
             filters: vec![],
             limit: None,
-            is_target: kind == FileKind::Data,
+            is_target: kind == ScanOf::Data,
             keeps_files_whole: false,
             partitions: self.run.task.session_config().target_partitions(),
         };

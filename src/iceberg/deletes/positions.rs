@@ -11,7 +11,7 @@ use itertools::Itertools;
 use roaring::RoaringTreemap;
 
 use super::context::{Context, with_vector};
-use super::listed::FileKind;
+use super::listed::ScanOf;
 use crate::engine::memory::{Share, Sorter, Spool};
 use crate::error::bail;
 use crate::iceberg::definition::Definition;
@@ -24,6 +24,9 @@ use crate::table::{Descriptor, FileAction, FileCodec, FileRows, file_rows};
 /// The tag of a position delete file that holds the path of its only data file.
 const TARGET: &str = "target";
 const PATH_FILTER_BITS: usize = 1 << 22;
+
+/// How often a table with position deletes may have one data file. Each repeat holds a vector.
+const MAX_REPEATS: usize = 4;
 
 /// Joins deletes that name their data file with the data files, by sorting both by that path.
 ///
@@ -127,7 +130,7 @@ impl PositionDeletes {
         let mut rows = context.run.stream(context.scan(
             &Arc::new(wanted.finish()?),
             columns,
-            FileKind::Deletes,
+            ScanOf::Deletes,
         )?)?;
         let mut batcher = FileBatcher::new(budget);
         while let Some(batch) = rows.try_next().await? {
@@ -183,6 +186,13 @@ async fn merge(
             same_path.drain(..).try_for_each(&mut finish)?;
         }
         let Some(vector) = &row.deletion_vector else {
+            if same_path.len() == MAX_REPEATS {
+                bail!(
+                    TooLarge,
+                    "it has the data file '{}' more than {MAX_REPEATS} times",
+                    row.path
+                );
+            }
             same_path.push((row, RoaringTreemap::new()));
             continue;
         };

@@ -1,5 +1,6 @@
 //! Single values of primitive types, as in bounds and partitions.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
@@ -7,8 +8,9 @@ use datafusion::arrow::array::{
     StringArray,
 };
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Decimal128Type, Int64Type};
+use datafusion::arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
 use datafusion::error::Result;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -82,27 +84,69 @@ impl Datum {
         }
     }
 
-    /// The values of an array that are not null, if they are of a type that can be put in buckets.
-    pub(crate) fn hashable_values(values: &dyn Array) -> Option<Vec<Self>> {
-        Some(match values.data_type() {
-            kind if kind.is_integer() || kind.is_temporal() => {
-                let longs = cast(values, &DataType::Int64).ok()?;
-                longs.as_primitive::<Int64Type>().iter().flatten().map(Self::Long).collect()
+    /// The specification's binary form, for a value of type `kind`.
+    pub(crate) fn to_bytes(&self, kind: &Primitive) -> Vec<u8> {
+        match (self, kind) {
+            (Self::Boolean(value), _) => vec![(*value).into()],
+            (Self::Long(value), Primitive::Int | Primitive::Date) => {
+                (*value as i32).to_le_bytes().into()
             }
-            DataType::Decimal128(..) => values
-                .as_primitive::<Decimal128Type>()
-                .iter()
-                .flatten()
-                .map(Self::Decimal)
-                .collect(),
+            (Self::Double(bits), Primitive::Float) => {
+                (f64::from_bits(*bits) as f32).to_le_bytes().into()
+            }
+            (Self::Double(bits), _) => bits.to_le_bytes().into(),
+            _ => self.to_hashed_bytes().unwrap_or_default(),
+        }
+    }
+
+    /// The order of two values of one type, in which -0 is below 0.
+    pub(crate) fn compare(&self, other: &Self) -> Ordering {
+        match (self, other) {
+            (Self::Boolean(a), Self::Boolean(b)) => a.cmp(b),
+            (Self::Long(a), Self::Long(b)) => a.cmp(b),
+            (Self::Double(a), Self::Double(b)) => f64::from_bits(*a).total_cmp(&f64::from_bits(*b)),
+            (Self::Decimal(a), Self::Decimal(b)) => a.cmp(b),
+            (Self::Bytes(a), Self::Bytes(b)) => a.cmp(b),
+            _ => Ordering::Equal,
+        }
+    }
+
+    /// The first characters of a string, or the first bytes of a binary. Any other value is whole.
+    pub(crate) fn prefix(mut self, length: usize, kind: &Primitive) -> Self {
+        match (&mut self, kind) {
+            (Self::Bytes(text), Primitive::String) => {
+                let mut starts = text.iter().positions(|byte| byte & 0xc0 != 0x80);
+                let end = starts.nth(length).unwrap_or(text.len());
+                text.truncate(end);
+            }
+            (Self::Bytes(bytes), Primitive::Binary) => bytes.truncate(length),
+            _ => {}
+        }
+        self
+    }
+
+    /// The values of an array, if it is of a primitive type.
+    pub(crate) fn all_of(values: &dyn Array) -> Option<Vec<Option<Self>>> {
+        fn each<T>(
+            all: impl IntoIterator<Item = Option<T>>,
+            make: fn(T) -> Datum,
+        ) -> Vec<Option<Datum>> {
+            all.into_iter().map(|value| value.map(make)).collect()
+        }
+        let cast = |to| cast(values, &to).ok();
+        Some(match values.data_type() {
+            DataType::Boolean => each(values.as_boolean(), Self::Boolean),
+            DataType::Decimal128(..) => {
+                each(values.as_primitive::<Decimal128Type>(), Self::Decimal)
+            }
+            kind if kind.is_integer() || kind.is_temporal() => {
+                each(cast(DataType::Int64)?.as_primitive::<Int64Type>(), Self::Long)
+            }
+            kind if kind.is_floating() => {
+                each(cast(DataType::Float64)?.as_primitive::<Float64Type>(), Self::double)
+            }
             kind if kind.is_string() || kind.is_binary() => {
-                let bytes = cast(values, &DataType::Binary).ok()?;
-                bytes
-                    .as_binary::<i32>()
-                    .iter()
-                    .flatten()
-                    .map(|own| Self::Bytes(own.to_vec()))
-                    .collect()
+                each(cast(DataType::Binary)?.as_binary::<i32>(), |own| Self::Bytes(own.to_vec()))
             }
             _ => return None,
         })

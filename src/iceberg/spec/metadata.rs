@@ -1,46 +1,71 @@
 //! A table's metadata file, and the snapshots that it names.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::str::FromStr;
 
 use chrono::DateTime;
 use datafusion::error::Result;
 use itertools::Itertools;
 use serde::de::IgnoredAny;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 
 use super::partition::{PartitionField, PartitionSpec};
 use super::schema::{Field, Primitive, Schema};
 use super::transform::Transform;
 use crate::error::{bail, error, nearest};
 
-const MAIN_BRANCH: &str = "main";
+pub(crate) const MAIN_BRANCH: &str = "main";
 const NEWEST_FORMAT: u64 = 3;
 
 /// A `long`, though some writers' are unsigned.
-type SnapshotId = i128;
+pub(crate) type SnapshotId = i128;
 
-/// The members of a metadata file that a reader needs.
+/// The members of a metadata file that Weir reads. A commit [keeps the others](super::update).
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) struct TableMetadata {
-    location: String,
+    pub format_version: u64,
+    pub table_uuid: Option<String>,
+    pub location: String,
+    #[serde(default, deserialize_with = "or_default")]
+    pub last_sequence_number: u64,
+    #[serde(default, deserialize_with = "or_default")]
+    pub last_updated_ms: i64,
+    #[serde(default, deserialize_with = "or_default")]
+    pub last_column_id: i32,
+    #[serde(default, deserialize_with = "or_default")]
+    pub default_spec_id: i32,
+    #[serde(default, deserialize_with = "or_default")]
+    pub next_row_id: i64,
+    #[serde(default, deserialize_with = "or_default")]
+    pub sort_orders: Vec<Value>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub metadata_log: Vec<LoggedMetadata>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub statistics: Vec<StatisticsFile>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub partition_statistics: Vec<StatisticsFile>,
     #[serde(default, deserialize_with = "or_default")]
     pub properties: BTreeMap<String, String>,
     #[serde(default, deserialize_with = "or_default")]
     pub partition_specs: Vec<PartitionSpec>,
     #[serde(default, deserialize_with = "or_default")]
-    schemas: Vec<Schema>,
-    current_schema_id: Option<i32>,
-    current_snapshot_id: Option<SnapshotId>,
+    pub schemas: Vec<Schema>,
+    pub current_schema_id: Option<i32>,
+    pub current_snapshot_id: Option<SnapshotId>,
     #[serde(default, deserialize_with = "or_default")]
-    snapshots: Vec<Snapshot>,
+    pub snapshots: Vec<Snapshot>,
     #[serde(default, deserialize_with = "or_default")]
     snapshot_log: Vec<LoggedSnapshot>,
     #[serde(default, deserialize_with = "or_default")]
-    refs: BTreeMap<String, Reference>,
+    pub refs: BTreeMap<String, Reference>,
     /// Version 1 may have only its current schema and spec, in these two members.
     schema: Option<Schema>,
     partition_spec: Option<Vec<PartitionField>>,
+    /// The position of each snapshot in `snapshots`.
+    #[serde(skip)]
+    positions: HashMap<SnapshotId, usize>,
 }
 
 fn or_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
@@ -53,22 +78,45 @@ fn or_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
 #[serde(rename_all = "kebab-case")]
 pub(crate) struct Snapshot {
     pub snapshot_id: SnapshotId,
+    pub parent_snapshot_id: Option<SnapshotId>,
     #[serde(default)]
     pub sequence_number: u64,
+    #[serde(default)]
+    pub timestamp_ms: i64,
+    /// A snapshot from before version 3 has none, and its rows have no ids.
+    pub first_row_id: Option<i64>,
     pub manifest_list: Option<String>,
     /// What the oldest tables have in place of a manifest list.
     pub manifests: Option<Vec<String>>,
-    summary: Option<Summary>,
+    pub summary: Option<Summary>,
     schema_id: Option<i32>,
     key_id: Option<IgnoredAny>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-struct Summary {
+pub(crate) struct Summary {
+    pub operation: Option<String>,
     total_records: Option<String>,
     total_data_files: Option<String>,
     total_delete_files: Option<String>,
+    pub total_files_size: Option<String>,
+    pub total_position_deletes: Option<String>,
+    pub total_equality_deletes: Option<String>,
+}
+
+/// An earlier metadata file of the table.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) struct LoggedMetadata {
+    pub metadata_file: String,
+    pub timestamp_ms: i64,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) struct StatisticsFile {
+    pub statistics_path: String,
 }
 
 /// A snapshot that became the current one at this time.
@@ -79,13 +127,31 @@ struct LoggedSnapshot {
     timestamp_ms: i64,
 }
 
-/// A branch or a tag.
-#[derive(Debug, Deserialize)]
+/// A branch or a tag, and how long it and its snapshots are kept.
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-struct Reference {
-    snapshot_id: SnapshotId,
+pub(crate) struct Reference {
+    pub snapshot_id: SnapshotId,
     #[serde(rename = "type")]
-    kind: String,
+    pub kind: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_snapshots_to_keep: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_snapshot_age_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_ref_age_ms: Option<u64>,
+}
+
+impl Reference {
+    pub(crate) fn branch(snapshot_id: SnapshotId) -> Self {
+        let (min_snapshots_to_keep, max_snapshot_age_ms, max_ref_age_ms) = Default::default();
+        let kind = "branch".to_owned();
+        Self { snapshot_id, kind, min_snapshots_to_keep, max_snapshot_age_ms, max_ref_age_ms }
+    }
+
+    pub(crate) fn is_branch(&self) -> bool {
+        self.kind == "branch"
+    }
 }
 
 /// Which snapshot of a table to read.
@@ -147,6 +213,8 @@ impl TableMetadata {
         }
         let main = this.refs.get(MAIN_BRANCH).map(|main| main.snapshot_id);
         this.current_snapshot_id = this.current_snapshot_id.filter(|id| *id != -1).or(main);
+        let ids = this.snapshots.iter().map(|snapshot| snapshot.snapshot_id);
+        this.positions = ids.zip(0..).collect();
         this.check_promotions().map(|()| this)
     }
 
@@ -176,7 +244,7 @@ impl TableMetadata {
     }
 
     /// The schema with this id, or without one the current schema.
-    fn schema(&self, id: Option<i32>) -> Result<&Schema> {
+    pub(crate) fn schema(&self, id: Option<i32>) -> Result<&Schema> {
         let id = id.or(self.current_schema_id);
         let found = self.schemas.iter().find(|schema| Some(schema.schema_id) == id);
         found.ok_or_else(|| error!(Damaged, "its metadata lacks the schema that is to be read"))
@@ -219,8 +287,28 @@ impl TableMetadata {
         Ok((snapshot, self.schema(snapshot.filter(|_| !is_branch).and_then(|own| own.schema_id))?))
     }
 
-    fn snapshot(&self, id: SnapshotId) -> Option<&Snapshot> {
-        self.snapshots.iter().find(|snapshot| snapshot.snapshot_id == id)
+    pub(crate) fn snapshot(&self, id: SnapshotId) -> Option<&Snapshot> {
+        self.positions.get(&id).map(|at| &self.snapshots[*at])
+    }
+
+    pub(crate) fn current_snapshot(&self) -> Option<&Snapshot> {
+        self.snapshot(self.current_snapshot_id?)
+    }
+
+    /// A snapshot, its parent, and so on, as far as they have not expired.
+    pub(crate) fn ancestors(&self, id: Option<SnapshotId>) -> impl Iterator<Item = &Snapshot> {
+        let first = id.and_then(|id| self.snapshot(id));
+        let line = std::iter::successors(first, |own| self.snapshot(own.parent_snapshot_id?));
+        // Damaged metadata could make a snapshot its own ancestor.
+        line.take(self.snapshots.len())
+    }
+
+    /// The value of a property, or `default` if the table does not have it.
+    pub(crate) fn property<T: FromStr>(&self, key: &str, default: T) -> Result<T> {
+        let Some(text) = self.properties.get(key) else { return Ok(default) };
+        text.trim().to_ascii_lowercase().parse().map_err(|_| {
+            error!(InvalidInput, "its property {key} cannot be '{text}'; set it with ALTER TABLE")
+        })
     }
 
     /// The id of the snapshot that a version names, and whether the version is a branch.
@@ -229,7 +317,7 @@ impl TableMetadata {
         match (id, self.refs.get(version)) {
             (Some(_), _) => Ok((id, false)),
             _ if version == MAIN_BRANCH => Ok((self.current_snapshot_id, true)),
-            (_, Some(reference)) => Ok((Some(reference.snapshot_id), reference.kind == "branch")),
+            (_, Some(reference)) => Ok((Some(reference.snapshot_id), reference.is_branch())),
             _ => bail!(
                 NotFound,
                 "it has no snapshot, branch or tag '{version}'; its latest snapshot ids are [{}]{}",

@@ -5,14 +5,14 @@ use serde::{Deserialize, Serialize};
 use super::datum::Datum;
 use super::transform::Transform;
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) struct PartitionSpec {
     pub spec_id: i32,
     pub fields: Vec<PartitionField>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) struct PartitionField {
     /// The column that is transformed. A transform of several has none.
@@ -24,11 +24,14 @@ pub(crate) struct PartitionField {
 }
 
 impl PartitionSpec {
+    /// The id of a table's first partition field.
+    pub(crate) const FIRST_FIELD_ID: i32 = 1000;
+
     pub(crate) fn is_unpartitioned(&self) -> bool {
         self.fields.iter().all(|field| field.transform == Transform::Void)
     }
 }
 
 /// A spec, and a value for each of its fields. Equal partitions serialize to the same text.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Partition(pub i32, pub Vec<Option<Datum>>);

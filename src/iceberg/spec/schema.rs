@@ -1,57 +1,93 @@
 //! Iceberg's types and schemas, and the Arrow types that stand for them.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{self as arrow, DataType, TimeUnit};
 use datafusion::error::Result;
 use datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use itertools::Itertools;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::error::bail;
 use crate::types::{UUID_TEXT, variant};
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) struct Schema {
+    #[serde(rename = "type", skip_deserializing)]
+    pub kind: SchemaKind,
     #[serde(default)]
     pub schema_id: i32,
     pub fields: Vec<Field>,
+    /// The fields that tell rows apart.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub identifier_field_ids: Option<Vec<i32>>,
+}
+
+/// The `type` of a schema in JSON.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum SchemaKind {
+    #[default]
+    Struct,
 }
 
 /// A column, or a field of a struct. Data files know it by its id, which never changes.
 ///
-/// Even a required field is nullable, since it reads as null from a file that lacks it.
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+/// To queries even a required field is nullable, since it reads as null from a file that lacks it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) struct Field {
     pub id: i32,
     pub name: String,
     #[serde(rename = "type")]
     pub kind: Type,
+    #[serde(default)]
+    pub required: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub doc: Option<String>,
     /// The value in rows that were written before the field was added.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub initial_default: Option<Value>,
+    /// The value in new rows for which a statement gives none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub write_default: Option<Value>,
 }
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub(crate) enum Type {
     Primitive(Primitive),
     Nested(Box<Nested>),
 }
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "lowercase", rename_all_fields = "kebab-case")]
 pub(crate) enum Nested {
-    Struct { fields: Vec<Field> },
-    List { element_id: i32, element: Type },
-    Map { key_id: i32, key: Type, value_id: i32, value: Type },
+    Struct {
+        fields: Vec<Field>,
+    },
+    List {
+        element_id: i32,
+        element: Type,
+        #[serde(default)]
+        element_required: bool,
+    },
+    Map {
+        key_id: i32,
+        key: Type,
+        value_id: i32,
+        value: Type,
+        #[serde(default)]
+        value_required: bool,
+    },
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
-#[serde(from = "String")]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
 pub(crate) enum Primitive {
     Boolean,
     Int,
@@ -110,6 +146,25 @@ impl From<String> for Primitive {
     }
 }
 
+impl fmt::Display for Primitive {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Decimal(precision, scale) => write!(f, "decimal({precision}, {scale})"),
+            Self::Fixed(size) => write!(f, "fixed[{size}]"),
+            Self::Other(name) => f.write_str(name),
+            _ => {
+                NAMED.iter().filter(|(_, kind)| kind == self).try_for_each(|own| f.write_str(own.0))
+            }
+        }
+    }
+}
+
+impl From<Primitive> for String {
+    fn from(kind: Primitive) -> Self {
+        kind.to_string()
+    }
+}
+
 impl Primitive {
     /// A `uuid` is its text, and a `fixed` is bytes, as in Spark, and a `time` has the unit of
     /// SQL's `TIME`, so that literals compare with them.
@@ -141,13 +196,22 @@ impl Primitive {
 /// Which of a [`TableSchema`](crate::table::TableSchema)'s spellings to give a field.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Spelling {
+    Declared,
     Logical,
     Physical,
 }
 
 impl Field {
     pub(crate) fn new(id: i32, name: &str, kind: Type) -> Self {
-        Self { id, name: name.to_owned(), kind, initial_default: None }
+        Self {
+            id,
+            name: name.to_owned(),
+            kind,
+            required: false,
+            doc: None,
+            initial_default: None,
+            write_default: None,
+        }
     }
 
     pub(crate) fn primitive(&self) -> Option<&Primitive> {
@@ -167,12 +231,13 @@ impl Field {
         let Type::Nested(nested) = &self.kind else { return vec![] };
         match Nested::clone(nested) {
             Nested::Struct { fields } => fields,
-            Nested::List { element_id, element } => {
-                vec![Self::new(element_id, "element", element)]
+            Nested::List { element_id, element, element_required: required } => {
+                vec![Self { required, ..Self::new(element_id, "element", element) }]
             }
-            Nested::Map { key_id, key, value_id, value } => {
-                vec![Self::new(key_id, "key", key), Self::new(value_id, "value", value)]
-            }
+            Nested::Map { key_id, key, value_id, value, value_required: required } => vec![
+                Self { required: true, ..Self::new(key_id, "key", key) },
+                Self { required, ..Self::new(value_id, "value", value) },
+            ],
         }
     }
 
@@ -224,11 +289,36 @@ impl Field {
                 metadata.insert(UUID_TEXT.to_owned(), String::new());
             }
         }
-        Ok(arrow::Field::new(&self.name, kind, true).with_metadata(metadata))
+        let is_nullable = !self.required || spelling != Spelling::Declared;
+        Ok(arrow::Field::new(&self.name, kind, is_nullable).with_metadata(metadata))
     }
 }
 
 impl Schema {
+    pub(crate) fn new(fields: Vec<Field>) -> Self {
+        Self { kind: SchemaKind::Struct, schema_id: 0, fields, identifier_field_ids: None }
+    }
+
+    /// The columns, and all the fields that are inside them.
+    pub(crate) fn all_fields(&self) -> impl Iterator<Item = Field> {
+        self.fields.iter().flat_map(Field::flattened)
+    }
+
+    pub(crate) fn greatest_id(&self) -> i32 {
+        self.all_fields().map(|field| field.id).max().unwrap_or(0)
+    }
+
+    /// The positions, from a column down through its structs, of the field with this id.
+    pub(crate) fn positions(&self, id: i32) -> Option<Vec<usize>> {
+        fn find(fields: &[Field], id: i32) -> Option<Vec<usize>> {
+            fields.iter().enumerate().find_map(|(at, own)| {
+                let inner = if own.id == id { vec![] } else { find(own.struct_fields(), id)? };
+                Some([vec![at], inner].concat())
+            })
+        }
+        find(&self.fields, id)
+    }
+
     /// The column, or the field of nested structs, with this id.
     pub(crate) fn field(&self, id: i32) -> Option<&Field> {
         fn find(fields: &[Field], id: i32) -> Option<&Field> {

@@ -1,14 +1,23 @@
 //! Partition transforms: what a file's partition says about the values of a column.
 
-use chrono::NaiveDate;
-use serde::Deserialize;
+use std::fmt;
+use std::sync::Arc;
+
+use chrono::{Datelike, NaiveDate};
+use datafusion::arrow::array::{ArrayRef, AsArray, Int32Array};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Int32Type, Int64Type};
+use datafusion::arrow::error::ArrowError;
+use datafusion::error::Result;
+use serde::{Deserialize, Serialize};
 
 use super::datum::Datum;
 use super::schema::Primitive;
+use crate::error::error;
 use crate::zone::MICROS_PER_DAY;
 
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
-#[serde(from = "String")]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
 pub(crate) enum Transform {
     Identity,
     Bucket(u32),
@@ -19,7 +28,7 @@ pub(crate) enum Transform {
     Hour,
     Void,
     /// One that Weir does not implement. Its partitions are never pruned.
-    Other,
+    Other(String),
 }
 
 const NAMED: [(&str, Transform); 6] = [
@@ -40,7 +49,24 @@ impl From<String> for Transform {
         let named = NAMED.into_iter().find(|(own, _)| *own == name).map(|(_, own)| own);
         (named.or_else(|| parameter("bucket[").map(Self::Bucket)))
             .or_else(|| parameter("truncate[").map(Self::Truncate))
-            .unwrap_or(Self::Other)
+            .unwrap_or_else(|| Self::Other(name.clone()))
+    }
+}
+
+impl fmt::Display for Transform {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bucket(count) => write!(f, "bucket[{count}]"),
+            Self::Truncate(width) => write!(f, "truncate[{width}]"),
+            Self::Other(name) => f.write_str(name),
+            _ => NAMED.iter().filter(|(_, own)| own == self).try_for_each(|own| f.write_str(own.0)),
+        }
+    }
+}
+
+impl From<Transform> for String {
+    fn from(transform: Transform) -> Self {
+        transform.to_string()
     }
 }
 
@@ -56,6 +82,60 @@ fn units_per_day(kind: &Primitive) -> Option<i64> {
 }
 
 impl Transform {
+    /// The type of the partition values, if the transform takes a column of type `source`.
+    pub(crate) fn result_type(&self, source: &Primitive) -> Option<Primitive> {
+        use Primitive::*;
+        match (self, source) {
+            (_, Variant | Unknown | Other(_)) | (Self::Bucket(_), Boolean | Float | Double) => None,
+            (Self::Bucket(_), _) => Some(Int),
+            (Self::Void, _) => Some(source.clone()),
+            (Self::Day, Date | Timestamp { .. }) => Some(Date),
+            _ => self.ordered_type(source),
+        }
+    }
+
+    /// The partition values of a column of type `source`, which the transform must take.
+    pub(crate) fn apply(&self, values: &ArrayRef, source: &Primitive) -> Result<ArrayRef> {
+        let misfit = || error!(Unsupported, "Weir cannot partition a {source} by {self}");
+        Ok(match self {
+            Self::Identity => Arc::clone(values),
+            Self::Void => Arc::new(Int32Array::new_null(values.len())),
+            Self::Bucket(_) => {
+                let values = Datum::all_of(values).ok_or_else(misfit)?;
+                let bucket = |value: Option<Datum>| Some(self.bucket(&value?, source)? as i32);
+                Arc::new(Int32Array::from_iter(values.into_iter().map(bucket)))
+            }
+            &Self::Truncate(width) => {
+                let all = Datum::all_of(values).ok_or_else(misfit)?.into_iter();
+                let cut = all.map(|own| own.map(|own| truncate(own, width, source)).transpose());
+                let cut = cut.collect::<Result<Vec<_>>>()?;
+                Datum::to_array(cut.iter().map(Option::as_ref), source, values.data_type())?
+            }
+            Self::Year | Self::Month | Self::Day | Self::Hour => {
+                let per_day = units_per_day(source).ok_or_else(misfit)?;
+                let outside = || ArrowError::ComputeError("a date is outside the calendar".into());
+                let period = |time| self.period_of(time, per_day).ok_or_else(outside);
+                let times = cast(values, &DataType::Int64)?;
+                Arc::new(times.as_primitive::<Int64Type>().try_unary::<_, Int32Type, _>(period)?)
+            }
+            Self::Other(_) => return Err(misfit()),
+        })
+    }
+
+    /// The number of the year, month, day or hour since 1970 that a date or timestamp is in.
+    fn period_of(&self, time: i64, per_day: i64) -> Option<i32> {
+        if *self == Self::Hour {
+            return time.checked_div_euclid(per_day / 24)?.try_into().ok();
+        }
+        let day = time.div_euclid(per_day).try_into().ok()?;
+        let date = || NaiveDate::from_epoch_days(day);
+        match self {
+            Self::Year => Some(date()?.year() - 1970),
+            Self::Month => date().map(|date| (date.year() - 1970) * 12 + date.month0() as i32),
+            _ => Some(day),
+        }
+    }
+
     /// The type of the partition values, if they give bounds of a column of type `source`.
     pub(crate) fn ordered_type(&self, source: &Primitive) -> Option<Primitive> {
         use Primitive::*;
@@ -77,14 +157,23 @@ impl Transform {
         Some((hash(value, source)? % count).into())
     }
 
-    /// A value of type `source` that is no greater than any in this partition.
+    /// Whether a range of partitions may have the least integers too. Java's truncation of those wraps
+    /// around to one of the greatest, which stays so if an `int` is promoted.
+    pub(crate) fn may_have_wrapped(&self, range: &[Option<Datum>; 2]) -> bool {
+        let (&Self::Truncate(width), [Some(Datum::Long(lower)), upper]) = (self, range) else {
+            return false;
+        };
+        let upper = if let Some(Datum::Long(upper)) = upper { *upper } else { i64::MAX };
+        [i32::MAX.into(), i64::MAX].into_iter().any(|most: i64| {
+            let excess = (-most - 1).rem_euclid(width.into());
+            excess > 0 && (*lower..=upper).contains(&(most - (excess - 1)))
+        })
+    }
+
+    /// A value of type `source` that is no greater than any in this partition, unless it
+    /// [has wrapped](Self::may_have_wrapped).
     pub(crate) fn lower_bound(&self, partition: &Datum, source: &Primitive) -> Option<Datum> {
         match (self, partition) {
-            // Truncating the least integers wraps around in Java, to one of the greatest.
-            (Self::Truncate(width), Datum::Long(value)) => {
-                let most = if *source == Primitive::Int { i32::MAX.into() } else { i64::MAX };
-                (*value <= most - i64::from(*width)).then(|| partition.clone())
-            }
             (Self::Identity | Self::Truncate(_), _) => Some(partition.clone()),
             // Old versions of Java put a time before 1970 in the period after its own.
             (_, Datum::Long(period @ ..=0)) => {
@@ -131,6 +220,24 @@ impl Transform {
         let first = NaiveDate::from_ymd_opt(year, months.rem_euclid(12) as u32 + 1, 1)?;
         i64::from(first.to_epoch_days()).checked_mul(per_day)
     }
+}
+
+/// The least integers wrap around, as they do in Java, whose readers prune by the same value.
+fn truncate(value: Datum, width: u32, kind: &Primitive) -> Result<Datum> {
+    Ok(match value {
+        Datum::Long(n) => {
+            let fits = |cut: &i64| *kind != Primitive::Int || i32::try_from(*cut).is_ok();
+            Datum::Long(n.checked_sub(n.rem_euclid(width.into())).filter(fits).ok_or_else(|| {
+                error!(
+                    InvalidInput,
+                    "the partition truncate({width}) of {n} is below the least {kind}, where other \
+                     engines would not find it; use another value, or a null"
+                )
+            })?)
+        }
+        Datum::Decimal(n) => Datum::Decimal(n - n.rem_euclid(width.into())),
+        text => text.prefix(width as usize, kind),
+    })
 }
 
 /// The hash by which values are put in buckets, without its sign bit.

@@ -18,7 +18,7 @@ use crate::engine::exec::Meter;
 use crate::error::bail;
 use crate::iceberg::{AsOf, TableFolder};
 use crate::load::{Expectations, FileSource, FileTable, Files, ReadOptions, Survey};
-use crate::provider::{IcebergTable, Table, budget};
+use crate::provider::{IcebergProvider, Table, budget};
 use crate::sql::syntax::name_of_path;
 use crate::storage::{FileSet, table_of_metadata_file};
 use crate::zone::Zone;
@@ -76,7 +76,7 @@ impl FileRelations {
             location = view.locate(location);
         }
         let is_bare = options.is_none();
-        let iceberg = |folder| IcebergTable::open(folder, AsOf::Current, state);
+        let iceberg = |folder| IcebergProvider::open(folder, AsOf::Current, state);
         if is_bare
             && table_of_metadata_file(&location).is_some()
             && let Some(folder) = TableFolder::of_file(&location, state)?

@@ -1,4 +1,4 @@
-//! `lake_history`: a row for each commit, newest first.
+//! `lake_history`: a row for each commit, or each snapshot of an Iceberg table, newest first.
 
 use std::sync::Arc;
 
@@ -9,13 +9,16 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit}
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use futures::TryStreamExt;
-use serde_json::Value;
+use itertools::Itertools;
+use serde_json::{Map, Value};
 
 use super::arguments::Arguments;
-use super::open::{Provided, open};
+use super::open::{Provided, open_target};
 use crate::delta::log::{CommitInfo, CommitReader, retained_commits};
 use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
-use crate::provider::Deferred;
+use crate::error::error;
+use crate::iceberg::{self, MetadataFile, PastSnapshot};
+use crate::provider::{Deferred, Target};
 use crate::storage::Store;
 
 /// Each text column, and the member of `commitInfo` that it shows.
@@ -31,8 +34,11 @@ const COMMITS_PER_BATCH: usize = 32;
 pub(super) fn history(arguments: Arguments, _: &SessionState) -> Provided {
     let is_full = arguments.flag("full")?;
     let plan = move |state| async move {
-        let store = Arc::clone(&open(&state, arguments.table()).await?.log.store);
-        Ok(HistoryExec { store, is_full }.over(vec![]))
+        let (store, iceberg) = match open_target(&state, arguments.table()).await? {
+            Target::Delta(table) => (Arc::clone(&table.log.store), None),
+            Target::Iceberg(table, _) => (Arc::clone(table.store()), Some(table.known)),
+        };
+        Ok(HistoryExec { store, iceberg, is_full }.over(vec![]))
     };
     Ok(Arc::new(Deferred::new(schema(is_full), plan)))
 }
@@ -49,12 +55,21 @@ fn schema(is_full: bool) -> SchemaRef {
 /// Reads the start of each retained commit. It holds a bitmap of their versions.
 struct HistoryExec {
     store: Arc<Store>,
+    /// An Iceberg table has its whole history here.
+    iceberg: Option<Arc<MetadataFile>>,
     /// Whether to add all of each `commitInfo`, as JSON.
     is_full: bool,
 }
 
 impl HistoryExec {
     async fn run(self: Arc<Self>, output: Emitter) -> Result<()> {
+        if let Some(file) = &self.iceberg {
+            for snapshots in iceberg::history(file)?.chunks(COMMITS_PER_BATCH) {
+                let rows: Vec<_> = snapshots.iter().map(as_commit).try_collect()?;
+                output.emit(to_batch(&rows, self.is_full)?).await?;
+            }
+            return Ok(());
+        }
         let versions = retained_commits(&self.store).await?;
         let mut commits = CommitReader::open_each(&self.store, versions.into_iter().rev());
         let mut rows = vec![];
@@ -67,6 +82,27 @@ impl HistoryExec {
         }
         output.emit(to_batch(&rows, self.is_full)?).await
     }
+}
+
+/// A snapshot's time, and its summary under Delta's names. Its version is its id, which is what
+/// `VERSION AS OF` takes.
+fn as_commit(snapshot: &PastSnapshot) -> Result<(Option<i64>, CommitInfo)> {
+    let id = snapshot.snapshot_id;
+    let version = u64::try_from(id).map_err(|_| {
+        error!(Unsupported, "lake_history cannot show its snapshot's id {id}, which is negative")
+    })?;
+    let summary = snapshot.summary.and_then(|own| serde_json::from_str(own.get()).ok());
+    let (mut summary, mut fields): (Map<_, _>, _) = (summary.unwrap_or_default(), Map::new());
+    let members = [
+        ("operation", "operation"),
+        ("weir.message", "userMetadata"),
+        ("engine-name", "engineInfo"),
+    ];
+    for (key, member) in members {
+        fields.extend(summary.remove(key).map(|value| (member.to_owned(), value)));
+    }
+    fields.insert("operationMetrics".to_owned(), summary.into());
+    Ok((Some(snapshot.timestamp_ms), CommitInfo { version, fields }))
 }
 
 fn to_batch(rows: &[(Option<i64>, CommitInfo)], is_full: bool) -> Result<RecordBatch> {

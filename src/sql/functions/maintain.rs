@@ -6,17 +6,17 @@ use datafusion::execution::SessionState;
 
 use super::arguments::Arguments;
 use super::maintenance_call::MaintenanceCall;
-use super::open::{Provided, open};
-use crate::delta::maintenance::{ERASE_STEPS, ListExpiredExec};
+use super::open::{Provided, open_target};
+use crate::delta::maintenance::ERASE_STEPS;
 use crate::engine::exec::Operator;
 use crate::error::{error, in_table};
-use crate::maintain::{HealthExec, Purge, ReportLayout, Step};
+use crate::maintain::{HealthExec, ListExpiredExec, Purge, ReportLayout, Step};
 use crate::provider::Deferred;
 
 pub(super) fn health(arguments: Arguments, _: &SessionState) -> Provided {
     let plan = |state| async move {
-        let snapshot = open(&state, arguments.table()).await?.last_seen();
-        Ok(HealthExec::plan(snapshot.to_table(), arguments.table()))
+        let snapshot = open_target(&state, arguments.table()).await?.snapshot(&state)?;
+        Ok(HealthExec::plan(snapshot, arguments.table()))
     };
     Ok(Arc::new(Deferred::new(HealthExec::report_schema(), plan)))
 }
@@ -46,8 +46,13 @@ pub(super) fn vacuum(arguments: Arguments, _: &SessionState) -> Provided {
         return call.provide(arguments.table(), ReportLayout::DELETE);
     }
     let plan = move |state| async move {
-        let log = open(&state, arguments.table()).await?.log;
-        Ok(ListExpiredExec { log, retention: call.retention }.over(vec![]))
+        let table = open_target(&state, arguments.table()).await?;
+        Ok(ListExpiredExec {
+            keeper: table.keeper(),
+            table: table.name().to_owned(),
+            retention: call.retention,
+        }
+        .over(vec![]))
     };
     Ok(Arc::new(Deferred::new(ListExpiredExec::report_schema(), plan)))
 }

@@ -18,14 +18,14 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use itertools::Itertools;
 
 use super::arguments::Arguments;
-use super::open::{Provided, open};
+use super::open::{Provided, open_target};
 use crate::delta::protocol::properties::parse_size;
 use crate::engine::exec::Distributor;
 use crate::error::{bail, in_table};
 use crate::maintain::{
     DEFAULT_THRESHOLD, MaintainExec, Order, OrderBy, Policy, Purge, ReportLayout, Retention, Step,
 };
-use crate::provider::{Deferred, Inputs, Table, budget};
+use crate::provider::{Deferred, Inputs, Target};
 use crate::scan::{FileChooser, is_partition_filter};
 use crate::semantics::Semantics;
 use crate::sql::parse::{Rewrite, RewriteKind, parse_condition, path};
@@ -104,13 +104,13 @@ impl MaintenanceCall {
     }
 
     /// A plan that returns what `lake_maintain` does.
-    pub(crate) fn into_plan(self, table: &Table) -> Result<LogicalPlan> {
-        let (log, schema) = (Arc::clone(&table.log), ReportLayout::STEPS.schema());
+    pub(crate) fn into_plan(self, table: Target) -> Result<LogicalPlan> {
+        let schema = ReportLayout::STEPS.schema();
         let names = schema.fields().iter().map(|own| Column::new_unqualified(own.name())).collect();
         let plan = move |state: SessionState| async move {
-            let table = Table::of_log(log, &budget(&state)).await?;
+            let table = table.newest(&state).await?;
             self.plan(&table, state, ReportLayout::STEPS)
-                .map_err(|error| in_table(error, table.log.name()))
+                .map_err(|error| in_table(error, table.name()))
         };
         Deferred::new(schema, plan).into_plan("weir_maintain", names)
     }
@@ -161,8 +161,8 @@ impl MaintenanceCall {
     pub(super) fn provide(self, table: &str, layout: ReportLayout) -> Provided {
         let (is_dry, table) = (self.is_dry, table.to_owned());
         let plan = move |state: SessionState| async move {
-            let table = open(&state, &table).await?;
-            self.plan(&table, state, layout).map_err(|error| in_table(error, table.log.name()))
+            let table = open_target(&state, &table).await?;
+            self.plan(&table, state, layout).map_err(|error| in_table(error, table.name()))
         };
         let provider = Deferred::new(layout.schema(), plan);
         Ok(Arc::new(if is_dry { provider } else { provider.into_effect() }))
@@ -170,12 +170,12 @@ impl MaintenanceCall {
 
     fn plan(
         self,
-        table: &Table,
+        table: &Target,
         state: SessionState,
         layout: ReportLayout,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let Self { steps, retention, max_time, is_dry, max_files, .. } = self;
-        let base = table.last_seen().in_zone(state.config_options())?;
+        let base = table.snapshot(&state)?;
         let has_workers = Distributor::of(state.config()).is_some();
         let own = Policy::of(&*base.definition)?;
         let order = self
@@ -192,8 +192,8 @@ impl MaintenanceCall {
             ..own
         };
         MaintainExec {
-            keeper: Arc::clone(&table.log) as _,
-            base: base.to_table(),
+            keeper: table.keeper(),
+            base,
             has_workers,
             steps,
             policy,
@@ -240,9 +240,15 @@ fn parse_order(text: &str, has_directions: bool) -> Option<Vec<OrderBy>> {
 /// Plans a condition that chooses partitions.
 fn plan_filter(
     filter: Filter,
-    table: &Table,
+    table: &Target,
     state: SessionState,
 ) -> Result<Option<Arc<dyn FileFilter>>> {
+    let Target::Delta(table) = table else {
+        bail!(
+            Unsupported,
+            "Weir does not implement a filter in the maintenance of an Iceberg table; limit the work with max_files or max_seconds"
+        );
+    };
     let definition = &table.last_seen().in_zone(state.config_options())?.definition;
     let schema = Arc::new(DFSchema::try_from(Arc::clone(&definition.schema.logical))?);
     let filter = to_expr(filter, &schema, &state)?;

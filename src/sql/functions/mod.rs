@@ -24,7 +24,9 @@ use datafusion::logical_expr::{ScalarUDF, lit};
 pub(crate) use self::arguments::{Arguments, constant, named};
 pub(crate) use self::maintenance_call::{Filter, MaintenanceCall, plan_rewrite};
 use self::open::Provided;
-pub(crate) use self::open::{HostRuntime, open as open_table, open_version};
+pub(crate) use self::open::{
+    HostRuntime, attached_table, open as open_table, open_target, open_version,
+};
 use super::types::type_name;
 use crate::provider::session_state;
 use crate::semantics::{

@@ -10,12 +10,12 @@ use datafusion::sql::sqlparser::ast::{self, ExprWithAlias};
 use tokio::runtime::{Builder, Handle};
 
 use super::arguments::{Arguments, constant, named};
-use crate::catalog::{SchemaFolder, StoredViewContext, Warehouse, nearest_table};
+use crate::catalog::{AttachedCatalog, SchemaFolder, StoredViewContext, Warehouse, nearest_table};
 use crate::delta::log::{Snapshot, has_log, version_at};
 use crate::delta::protocol::partition::parse_instant;
 use crate::error::{ErrorKind, bail, error, in_table};
-use crate::iceberg::{AsOf, TableFolder};
-use crate::provider::{IcebergTable, Table, budget};
+use crate::iceberg::{AsOf, CatalogTable, TableFolder};
+use crate::provider::{IcebergProvider, Table, Target, budget};
 use crate::storage::{Store, StoreOptions};
 use crate::table::Version;
 use crate::zone::Zone;
@@ -27,11 +27,32 @@ pub(super) type Provided = Result<Arc<dyn TableProvider>>;
 #[derive(Debug)]
 pub(crate) struct HostRuntime(pub Handle);
 
+/// The table of this name in an attached catalog. As in a statement, a name is in lower case unless
+/// the catalog has it as it is written.
+pub(crate) async fn attached_table(
+    state: &SessionState,
+    name: &str,
+) -> Result<Option<Arc<CatalogTable>>> {
+    for spelling in
+        [TableReference::parse_str_normalized(name, true), TableReference::parse_str(name)]
+    {
+        if let Some((catalog, name)) = AttachedCatalog::of(&spelling, state)
+            && let Some(table) = catalog.refresh(&name).await?
+        {
+            return Ok(Some(table));
+        }
+    }
+    Ok(None)
+}
+
 /// The registered table of this name, in any letter case.
 pub(super) async fn registered(
     state: &SessionState,
     name: &str,
 ) -> Result<Option<Arc<dyn TableProvider>>> {
+    if let Some(table) = attached_table(state, name).await? {
+        return Ok(Some(Arc::new(IcebergProvider::of_catalog(&table, AsOf::Current)?)));
+    }
     if name.contains(['/', '\\']) {
         return Ok(None);
     }
@@ -71,8 +92,17 @@ pub(super) fn in_stored_view(mut arguments: Arguments, state: &SessionState) -> 
 }
 
 /// The newest version of the registered table of this name, or else of the one at this location.
-pub(crate) async fn open(state: &SessionState, name: &str) -> Result<Table> {
-    match registered(state, name).await? {
+pub(crate) async fn open_target(state: &SessionState, name: &str) -> Result<Target> {
+    let table = match registered(state, name).await? {
+        None if let reference @ TableReference::Full { .. } = TableReference::parse_str(name)
+            && let Some((_, name)) = AttachedCatalog::of(&reference, state) =>
+        {
+            let cause = error!(
+                NotFound,
+                "its catalog does not have it; SHOW TABLES lists those that it has"
+            );
+            Err(in_table(cause, &name.to_string()))
+        }
         None => match Table::load(state, name).await {
             Err(error) if ErrorKind::of(&error) == Some(ErrorKind::NotFound) => {
                 match nearest_table(name, state).await {
@@ -82,10 +112,26 @@ pub(crate) async fn open(state: &SessionState, name: &str) -> Result<Table> {
             }
             loaded => loaded,
         },
-        Some(provider) => match provider.downcast_ref::<Table>() {
-            Some(table) => Table::of_log(Arc::clone(&table.log), &budget(state)).await,
+        Some(provider) => match Target::of(&*provider) {
+            Some(Target::Delta(table)) => Table::of_log(table.log, &budget(state)).await,
+            Some(iceberg) => return Ok(iceberg),
             None => bail!(InvalidInput, "'{name}' is a table, but not a Delta table"),
         },
+    };
+    table.map(Target::Delta)
+}
+
+/// Like [`open_target`], for what Weir does only with Delta tables.
+pub(crate) async fn open(state: &SessionState, name: &str) -> Result<Table> {
+    match open_target(state, name).await? {
+        Target::Delta(table) => Ok(table),
+        Target::Iceberg(..) => {
+            let cause = error!(
+                Unsupported,
+                "it is an Iceberg table, and this is only for Delta tables; docs/iceberg.md lists what each has"
+            );
+            Err(in_table(cause, name))
+        }
     }
 }
 
@@ -160,45 +206,47 @@ pub(super) fn wait_for<T: Send>(
         .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-/// The Iceberg table and snapshot that the arguments name. A folder that also has a Delta log is a
-/// Delta table.
-async fn open_iceberg(arguments: &Arguments, state: &SessionState) -> Result<Option<IcebergTable>> {
-    let location = arguments.table();
-    let store = Store::try_new(location, &StoreOptions::default(), state)?;
-    let Some(folder) = TableFolder::at(location, &store, state).await? else { return Ok(None) };
-    if folder.named_file.is_none() && has_log(&store).await? {
-        return Ok(None);
-    }
-    if arguments.flag("row_ids")? {
-        let cause =
-            error!(Unsupported, "Weir does not implement Iceberg's row lineage; leave out row_ids");
-        return Err(in_table(cause, folder.store.name()));
-    }
+/// The snapshot of an Iceberg table that the options name.
+fn as_of(arguments: &Arguments, state: &SessionState) -> Result<AsOf> {
     let version =
         arguments.get("version", "a snapshot id, branch or tag", |text| Some(text.to_owned()))?;
-    let as_of = match (version, instant(arguments, "timestamp", state)?) {
+    Ok(match (version, instant(arguments, "timestamp", state)?) {
         (None, None) => AsOf::Current,
         (Some(version), None) => AsOf::Version(version),
         (None, Some(micros)) => AsOf::Time(micros.div_euclid(1000)),
         (Some(_), Some(_)) => bail!(InvalidInput, "give a version or a timestamp, not both"),
+    })
+}
+
+async fn open_for_scan(arguments: &Arguments, state: &SessionState) -> Provided {
+    let (name, shows_row_ids) = (arguments.table(), arguments.flag("row_ids")?);
+    let iceberg = match open_target(state, name).await {
+        Ok(Target::Delta(table)) => {
+            let named = named_version(&table, arguments, state).await?;
+            let table = named.map_or_else(|| table.clone(), |snapshot| table.fixed_at(snapshot));
+            return match shows_row_ids {
+                true => Ok(Arc::new(table.with_row_ids().ok_or_else(|| table.not_tracked())?)),
+                false => Ok(Arc::new(table)),
+            };
+        }
+        Ok(Target::Iceberg(_, table)) => {
+            IcebergProvider::of_catalog(&table, as_of(arguments, state)?)?
+        }
+        // The path of an Iceberg table is no target. A folder that also has a Delta log is Delta's.
+        Err(error) if ErrorKind::of(&error) == Some(ErrorKind::Unsupported) => {
+            let store = Store::try_new(name, &StoreOptions::default(), state)?;
+            match TableFolder::at(name, &store, state).await? {
+                Some(folder) if folder.named_file.is_some() || !has_log(&store).await? => {
+                    IcebergProvider::open(folder, as_of(arguments, state)?, state).await?
+                }
+                _ => return Err(error),
+            }
+        }
+        Err(error) => return Err(error),
     };
-    IcebergTable::open(folder, as_of, state).await.map(Some)
+    Ok(Arc::new(if shows_row_ids { iceberg.with_row_ids()? } else { iceberg }))
 }
 
 pub(super) fn scan(arguments: Arguments, state: &SessionState) -> Provided {
-    let shows_row_ids = arguments.flag("row_ids")?;
-    let table = match open_now(&arguments, state) {
-        // Opening an Iceberg table as a Delta table is refused.
-        Err(error)
-            if ErrorKind::of(&error) == Some(ErrorKind::Unsupported)
-                && let Some(table) = wait_for(state, open_iceberg(&arguments, state))? =>
-        {
-            return Ok(Arc::new(table));
-        }
-        opened => opened?,
-    };
-    match shows_row_ids {
-        true => Ok(Arc::new(table.with_row_ids().ok_or_else(|| table.not_tracked())?)),
-        false => Ok(Arc::new(table)),
-    }
+    wait_for(state, open_for_scan(&arguments, state))
 }

@@ -2,21 +2,36 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{Int64Array, RecordBatch, StringArray};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 
 use super::arguments::Arguments;
-use super::open::{Provided, open};
+use super::open::{Provided, open_target};
 use crate::delta::log::{Snapshot, TxnLine, newest};
 use crate::engine::exec::{Batches, Operator, Run, produce};
-use crate::provider::Deferred;
+use crate::iceberg::app_versions;
+use crate::provider::{Deferred, Target};
 
 pub(super) fn transactions(arguments: Arguments, _: &SessionState) -> Provided {
     let plan = |state| async move {
-        let snapshot = open(&state, arguments.table()).await?.last_seen();
-        Ok(TransactionsExec { snapshot }.over(vec![]))
+        match open_target(&state, arguments.table()).await? {
+            Target::Delta(table) => {
+                Ok(TransactionsExec { snapshot: table.last_seen() }.over(vec![]))
+            }
+            Target::Iceberg(table, _) => {
+                let (ids, versions): (Vec<_>, Vec<_>) =
+                    app_versions(&table.known).into_iter().unzip();
+                let columns = vec![
+                    Arc::new(StringArray::from(ids)) as _,
+                    Arc::new(Int64Array::from(versions)) as _,
+                ];
+                let rows = RecordBatch::try_new(schema(), columns)?;
+                Ok(MemorySourceConfig::try_new_exec(&[vec![rows]], schema(), None)? as _)
+            }
+        }
     };
     Ok(Arc::new(Deferred::new(schema(), plan)))
 }

@@ -15,13 +15,12 @@ use super::open::{Provided, named_version, open, registered};
 use crate::delta::checkpoint::CheckpointExec;
 use crate::delta::commands::{ADOPT_REPORT, RESTORE_REPORT};
 use crate::delta::log::LOG_FOLDER;
-use crate::delta::transaction::CommitOptions;
 use crate::dml::{Change, ChangeKind, Clause, MergeAction, When};
 use crate::error::{error, in_table};
 use crate::provider::{Deferred, Table, Write};
 use crate::semantics::convert_to;
 use crate::storage::FileSet;
-use crate::table::{Report, report_schema};
+use crate::table::{CommitOptions, Report, report_schema};
 
 const MERGE_REPORT: Report =
     &[("rows_updated", |done| done.rows.updated), ("rows_inserted", |done| done.rows.inserted)];

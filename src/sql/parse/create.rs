@@ -30,7 +30,9 @@ pub(crate) struct CreateTable {
     pub name: ObjectName,
     pub columns: Vec<ColumnDef>,
     pub constraints: Vec<TableConstraint>,
-    pub partition_by: Vec<Ident>,
+    pub partition_by: Vec<PartitionTerm>,
+    /// That of `USING`, in lower case.
+    pub format: Option<String>,
     pub cluster_by: Vec<FieldPath>,
     pub comment: Option<String>,
     pub location: Option<String>,
@@ -40,6 +42,14 @@ pub(crate) struct CreateTable {
     pub origin: Option<Origin>,
     /// Whether the statement gave a path in place of a name, so that it attaches nothing.
     pub is_unnamed: bool,
+}
+
+/// An item of `PARTITIONED BY`.
+#[derive(Debug, Clone)]
+pub(crate) struct PartitionTerm {
+    /// A function's name in lower case, and its number if it has one, as in `bucket(16, id)`.
+    pub transform: Option<(String, Option<u64>)>,
+    pub column: FieldPath,
 }
 
 /// The table that a new one is a copy of, by its name or path as a table function takes it.
@@ -84,7 +94,7 @@ pub(super) fn parse(
     let (mut options, mut cluster_by, mut comment) = (vec![], vec![], None);
     loop {
         if format.is_none() && parser.parse_keyword(USING) {
-            format = Some(parser.parse_identifier()?.value);
+            format = Some(parser.parse_identifier()?.value.to_lowercase());
         } else if location.is_none() && parser.parse_keyword(LOCATION) {
             location = Some(parser.parse_literal_string()?);
         } else if partition_by.is_empty() && parser.parse_keywords(&[PARTITIONED, BY]) {
@@ -104,12 +114,6 @@ pub(super) fn parse(
             break;
         }
     }
-    if let Some(format) = format.filter(|format| !format.eq_ignore_ascii_case("delta")) {
-        bail!(
-            Unsupported,
-            "CREATE TABLE makes Delta tables, not {format}; see CREATE EXTERNAL TABLE"
-        );
-    }
     let query =
         (origin.is_none() && parser.parse_keyword(AS)).then(|| parser.parse_query()).transpose()?;
     Ok(CreateTable {
@@ -119,6 +123,7 @@ pub(super) fn parse(
         columns,
         constraints,
         partition_by,
+        format,
         cluster_by,
         comment,
         location,
@@ -156,16 +161,26 @@ fn origin(parser: &mut Parser) -> Parsed<Option<Origin>> {
     Ok(Some(Origin::Clone { table, is_deep: !is_shallow, as_of }))
 }
 
-/// A column of `PARTITIONED BY`, and its definition if it has a type there, as in Hive.
-fn partition_column(parser: &mut Parser) -> Parsed<(Ident, Option<ColumnDef>)> {
-    let name = parser.parse_identifier()?;
-    match parser.peek_token_ref().token {
-        Token::Comma | Token::RParen => Ok((name, None)),
-        Token::LParen => parser.expected(
-            "a column (one that is GENERATED ALWAYS AS an expression will do)",
-            parser.peek_token(),
-        ),
-        _ => Ok((name.clone(), Some(column(parser, name)?))),
+/// An item of `PARTITIONED BY`, and its column's definition if it has a type there, as in Hive.
+fn partition_column(parser: &mut Parser) -> Parsed<(PartitionTerm, Option<ColumnDef>)> {
+    let term = |transform, column| PartitionTerm { transform, column };
+    match parser.peek_nth_token_ref(1).token {
+        Token::Comma | Token::RParen | Token::Period => Ok((term(None, path(parser)?), None)),
+        Token::LParen => {
+            let name = parser.parse_identifier()?.value.to_lowercase();
+            parser.parse_parenthesized(|parser| {
+                let first = parser.maybe_parse(|parser| parser.parse_literal_uint())?;
+                first.map(|_| parser.expect_token(&Token::Comma)).transpose()?;
+                let column = path(parser)?;
+                let has_last = first.is_none() && parser.consume_token(&Token::Comma);
+                let last = has_last.then(|| parser.parse_literal_uint()).transpose()?;
+                Ok((term(Some((name.clone(), first.or(last))), column), None))
+            })
+        }
+        _ => {
+            let name = parser.parse_identifier()?;
+            Ok((term(None, vec![name.value.clone()]), Some(column(parser, name)?)))
+        }
     }
 }
 

@@ -6,6 +6,7 @@ use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::{Expr, ObjectName, Query, Set};
 
 use super::alter::AlterTable;
+use super::attach::Attach;
 use super::catalog::NewView;
 use super::change::ChangeSyntax;
 use super::create::{CreateTable, Origin};
@@ -33,6 +34,8 @@ pub(crate) enum Body {
     CreateView(NewView, Box<Query>),
     Alter(Box<AlterTable>),
     Undrop(ObjectName),
+    Attach(Attach),
+    Detach(String),
     /// `ALTER TABLE … RENAME TO`, with the old name and the new.
     Rename(ObjectName, ObjectName),
     Inspect(Inspection),
@@ -81,7 +84,7 @@ impl Statement {
             }
             Body::Inspect(Inspection::Columns(query)) => walk(query, visitor),
             Body::Change(change) => change.walk(visitor),
-            Body::Rewrite(_) => Ok(()),
+            Body::Rewrite(_) | Body::Attach(_) | Body::Detach(_) => Ok(()),
             Body::DataFusion(statement) => walk_datafusion(statement, visitor),
         }
     }

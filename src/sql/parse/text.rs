@@ -11,13 +11,14 @@ use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{Expr, Ident, ObjectName, With};
 use datafusion::sql::sqlparser::keywords::Keyword::{
-    ALTER, ANALYZE, BEGIN, COPY, CREATE, DEFAULT, DELETE, EXPLAIN, INSERT, LOCAL, MERGE, OR,
-    RECURSIVE, RENAME, REPLACE, RESET, SET, START, TABLE, TEMP, TEMPORARY, TIME, TO, TRANSACTION,
-    UPDATE, VERBOSE, WITH, ZONE,
+    ALTER, ANALYZE, ATTACH, BEGIN, COPY, CREATE, DEFAULT, DELETE, DETACH, EXPLAIN, INSERT, LOCAL,
+    MERGE, OR, RECURSIVE, RENAME, REPLACE, RESET, SET, START, TABLE, TEMP, TEMPORARY, TIME, TO,
+    TRANSACTION, UPDATE, VERBOSE, WITH, ZONE,
 };
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, Word};
 
+use super::attach;
 use super::parameters::{bind, bind_in_text};
 use super::parts::{Parsed, expect_end, parse_word};
 use super::statement::{Body, Explain, Statement};
@@ -156,6 +157,10 @@ fn weir_statement(parser: &mut Parser, text: &str) -> Result<Option<Statement>> 
                 .maybe_parse(|parser| catalog::view(parser, text, or_replace, is_temporary))?;
             view.filter(|_| explain.is_none()).map(|(view, query)| Body::CreateView(view, query))
         }
+    } else if parser.parse_keyword(ATTACH) {
+        Some(Body::Attach(attach::parse(parser)?))
+    } else if parser.parse_keyword(DETACH) {
+        Some(Body::Detach(attach::catalog_name(parser)?))
     } else if explain.is_none() && parse_word(parser, "undrop") {
         parser.expect_keyword_is(TABLE)?;
         Some(Body::Undrop(parser.parse_object_name(false)?))

@@ -13,16 +13,26 @@ use crate::delta::protocol::properties;
 use crate::dml::COUNT;
 use crate::error::{bail, in_table};
 use crate::maintain::{Purge, Step};
-use crate::provider::{Table, Write};
+use crate::provider::{Table, Target, Write};
 use crate::sql::functions::MaintenanceCall;
 use crate::sql::parse::{AlterAction, AlterTable};
 
 impl AlterTable {
-    /// The plans to run, one after another.
-    pub(crate) async fn plan(self, planner: &SqlPlanner) -> Result<Vec<LogicalPlan>> {
-        let Some(table) = planner.table_or_path(&self.name).await? else {
-            bail!(NotFound, "{} is not the name of a Delta table; attach it first", self.name);
+    /// The plans to run on a Delta table, one after another.
+    pub(crate) fn plan(self, table: &Table, planner: &SqlPlanner) -> Result<Vec<LogicalPlan>> {
+        let plans = match &self.action {
+            AlterAction::DropFeature { name, truncates_history } => {
+                drop_feature(name, *truncates_history, table)
+            }
+            _ => self
+                .into_alteration(planner)
+                .and_then(|own| Ok(vec![Write::Alter(own).into_plan(table, COUNT)?])),
         };
+        plans.map_err(|error| in_table(error, table.log.name()))
+    }
+
+    /// Plans the types of its columns.
+    pub(super) fn into_alteration(self, planner: &SqlPlanner) -> Result<Alteration> {
         let new_column = |(parent, column): (FieldPath, ColumnDef)| {
             let (field, checks) = to_column(column, planner)?;
             if !checks.is_empty() {
@@ -30,22 +40,20 @@ impl AlterTable {
             }
             Ok(NewColumn { parent, field })
         };
-        let name_table = |error| in_table(error, table.log.name());
-        let alteration = match self.action {
+        Ok(match self.action {
             AlterAction::Ready(alteration) => alteration,
-            AlterAction::DropFeature { name, truncates_history } => {
-                return drop_feature(&name, truncates_history, &table).map_err(name_table);
+            AlterAction::DropFeature { .. } => {
+                bail!(Unsupported, "only a Delta table has features to drop")
             }
-            AlterAction::Add { columns, if_not_exists } => {
-                let columns = columns.into_iter().map(new_column).try_collect();
-                Alteration::AddColumns { columns: columns.map_err(name_table)?, if_not_exists }
-            }
+            AlterAction::Add { columns, if_not_exists } => Alteration::AddColumns {
+                columns: columns.into_iter().map(new_column).try_collect()?,
+                if_not_exists,
+            },
             AlterAction::Retype(path, kind) => {
-                let kind = to_delta_type(&kind, &path.join("."), planner).map_err(name_table)?;
+                let kind = to_delta_type(&kind, &path.join("."), planner)?;
                 Alteration::Change(path, ColumnChange::Type(kind))
             }
-        };
-        Ok(vec![Write::Alter(alteration).into_plan(&table, COUNT)?])
+        })
     }
 }
 
@@ -63,8 +71,9 @@ fn drop_feature(name: &str, truncates_history: bool, table: &Table) -> Result<Ve
     Ok(vec![
         Write::Alter(Alteration::Set(off)).into_plan(table, COUNT)?,
         MaintenanceCall::purging(Purge::Files, &[Step::Rewrite, Step::Checkpoint])
-            .into_plan(table)?,
+            .into_plan(Target::Delta(table.clone()))?,
         Write::Alter(Alteration::DropDeletionVectors).into_plan(table, COUNT)?,
-        MaintenanceCall::purging(Purge::No, &[Step::Checkpoint]).into_plan(table)?,
+        MaintenanceCall::purging(Purge::No, &[Step::Checkpoint])
+            .into_plan(Target::Delta(table.clone()))?,
     ])
 }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, Fields};
-use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, TableReference};
 use datafusion::config::ConfigOptions;
@@ -20,17 +19,17 @@ use itertools::Itertools;
 use super::changes::NO_LIMIT;
 use super::columns::field_names;
 use super::{effects, pipes};
-use crate::delta::protocol::definition::Definition;
 use crate::dml::{COUNT, Change, ChangeKind, Clause, MergeAction, When, or_default};
 use crate::engine::stand_ins::expose_arrow_sink;
 use crate::error::{bail, in_table};
-use crate::provider::{Pins, Table, Write, names_weir_table, writes_to_weir};
+use crate::provider::{Pins, Target, Write, names_weir_table, writes_to_weir};
 use crate::semantics::{
     Semantics, check_recursion, convert_to, untyped_values, without_implicit_cast,
     without_insert_casts,
 };
 use crate::settings::Settings;
 use crate::sql::repair::unwrap_values;
+use crate::table::TableDefinition;
 
 /// The first analyzer rule. It sees a statement before the optimizer has rewritten it, and
 ///
@@ -71,10 +70,10 @@ impl AnalyzerRule for TakeOver {
             _ => effects::hoist(plan)?,
         };
         let plan = plan.transform_up(|plan| match plan {
-            LogicalPlan::Dml(dml) if let Some(table) = Table::behind(&dml.target) => {
+            LogicalPlan::Dml(dml) if let Some(table) = Target::behind(&dml.target) => {
                 let write = to_write(dml, &table, options)
-                    .map_err(|error| in_table(error, table.log.name()))?;
-                write.into_plan(&table, COUNT).map(Transformed::yes)
+                    .map_err(|error| in_table(error, table.name()))?;
+                table.plan(write, COUNT).map(Transformed::yes)
             }
             LogicalPlan::Copy(copy) if is_strict || Settings::of(options).bound_all_queries => {
                 Ok(Transformed::yes(LogicalPlan::Copy(expose_arrow_sink(copy))))
@@ -92,12 +91,12 @@ impl AnalyzerRule for TakeOver {
 /// Whether a plan writes to files or to a table that is not Weir's. Weir's commit checks its own.
 fn writes_elsewhere(plan: &LogicalPlan) -> bool {
     match plan {
-        LogicalPlan::Dml(dml) => Table::behind(&dml.target).is_none(),
+        LogicalPlan::Dml(dml) => Target::behind(&dml.target).is_none(),
         other => matches!(other, LogicalPlan::Copy(_)),
     }
 }
 
-fn to_write(dml: DmlStatement, table: &Table, options: &ConfigOptions) -> Result<Write> {
+fn to_write(dml: DmlStatement, table: &Target, options: &ConfigOptions) -> Result<Write> {
     // This fails if the target's schema is no longer the one that the statement was planned with.
     let input = Arc::unwrap_or_clone(dml.input);
     Pins::default().plan(input.clone())?;
@@ -160,7 +159,7 @@ fn check_not_fields(assignments: &[(String, Expr)], columns: &Fields) -> Result<
 pub(super) fn assign_values(
     mut list: Values,
     columns: &[Option<&Field>],
-    table: &Definition,
+    table: &dyn TableDefinition,
 ) -> Result<LogicalPlan> {
     for (value, column) in list.values.iter_mut().flat_map(|row| row.iter_mut().zip(columns)) {
         if let Some(column) = column {
@@ -170,17 +169,17 @@ pub(super) fn assign_values(
     untyped_values(list.values)
 }
 
-fn or_own_default(value: Expr, table: &Definition, column: &Field) -> Result<Expr> {
-    match table.schema.logical.index_of(column.name()) {
+fn or_own_default(value: Expr, table: &dyn TableDefinition, column: &Field) -> Result<Expr> {
+    match table.schema().logical.index_of(column.name()) {
         Ok(at) => or_default(Some(value), table, at),
         Err(_) => Ok(value),
     }
 }
 
 /// Converts the rows of an INSERT to the table's types.
-fn assign_rows(input: LogicalPlan, table: &Table) -> Result<LogicalPlan> {
-    let table = &*Arc::clone(&table.last_seen().definition);
-    let schema = &table.schema.logical;
+fn assign_rows(input: LogicalPlan, table: &Target) -> Result<LogicalPlan> {
+    let table = &*table.definition();
+    let schema = &table.schema().logical;
     let names = |fields| field_names(fields).join(", ");
     let (found, wanted) = (names(input.schema().fields()), names(schema.fields()));
     if found != wanted {
@@ -241,7 +240,7 @@ fn target_and_filter(
     }
 }
 
-fn to_clause(clause: MergeIntoClause, table: &Table) -> Clause {
+fn to_clause(clause: MergeIntoClause, table: &Target) -> Clause {
     let when = match clause.kind {
         MergeIntoClauseKind::Matched => When::Matched,
         MergeIntoClauseKind::NotMatched | MergeIntoClauseKind::NotMatchedByTarget => {

@@ -5,7 +5,6 @@
 
 use std::sync::Arc;
 
-use datafusion::catalog::TableProvider;
 use datafusion::common::{Column, DFSchema, DFSchemaRef, TableReference, internal_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::{Expr, LogicalPlan};
@@ -20,15 +19,15 @@ use itertools::Itertools;
 use super::columns::field_names;
 use super::planner::SqlPlanner;
 use super::set_field::set_field;
-use crate::delta::transaction::CommitOptions;
 use crate::dml::{COUNT, Change, ChangeKind, Clause, MergeAction, When};
 use crate::error::{bail, error, in_table, nearest};
-use crate::provider::{Table, Write};
+use crate::provider::{Target, Write};
 use crate::sql::files::Uses;
 use crate::sql::parse::ChangeSyntax;
 use crate::sql::repair::{is_default, mark_default};
 use crate::sql::syntax;
 use crate::sql::syntax::{last_part, name_parts, table_reference, without_joins};
+use crate::table::CommitOptions;
 
 pub(super) const NO_LIMIT: &str =
     "DELETE and UPDATE take no LIMIT, since a table's rows have no order; choose them with WHERE";
@@ -36,7 +35,7 @@ pub(super) const NO_LIMIT: &str =
 /// Plans a MERGE, an UPDATE or a DELETE of `table`.
 pub(super) async fn plan(
     syntax: ChangeSyntax,
-    table: Table,
+    table: Target,
     planner: &SqlPlanner,
 ) -> Result<LogicalPlan> {
     let ChangeSyntax { with, statement, .. } = syntax;
@@ -76,7 +75,7 @@ pub(super) async fn plan(
 
 async fn update_or_delete(
     statement: ast::Statement,
-    table: Table,
+    table: Target,
     with: Option<With>,
     planner: &SqlPlanner,
 ) -> Result<LogicalPlan> {
@@ -119,7 +118,7 @@ async fn update_or_delete(
 
 /// Plans the condition of a `REPLACE WHERE`. Also returns the qualifier of the table's columns.
 pub(super) async fn condition(
-    table: Table,
+    table: Target,
     (relation, condition): (TableFactor, ast::Expr),
     with: Option<With>,
     planner: &SqlPlanner,
@@ -162,7 +161,7 @@ async fn select(
 /// The target and the sources of one statement, over which its expressions are planned.
 struct TargetScope<'a> {
     planner: &'a SqlPlanner,
-    table: Table,
+    table: Target,
     /// What the statement calls the table.
     name: TableReference,
     schema: DFSchemaRef,
@@ -173,7 +172,7 @@ struct TargetScope<'a> {
 
 impl<'a> TargetScope<'a> {
     async fn open(
-        table: Table,
+        table: Target,
         target: TableFactor,
         sources: Vec<TableWithJoins>,
         with: Option<With>,
@@ -202,12 +201,11 @@ impl<'a> TargetScope<'a> {
         if !files.is_empty() {
             files.fit(Uses::of_change(&change, &self.schema, merges_schema)?)?;
         }
-        Write::Change(change)
-            .into_plan(&self.table, CommitOptions::report_or(&self.planner.state, COUNT))
+        self.table.plan(Write::Change(change), CommitOptions::report_or(&self.planner.state, COUNT))
     }
 
     fn in_table(&self, error: DataFusionError) -> DataFusionError {
-        in_table(error, self.table.log.name())
+        in_table(error, self.table.name())
     }
 
     async fn source(&self) -> Result<Option<LogicalPlan>> {

@@ -26,7 +26,7 @@ use crate::semantics::assign;
 use crate::settings::Settings;
 use crate::sql::files::{Uses, check_header};
 use crate::sql::functions::{open_table, open_version};
-use crate::sql::parse::{CreateTable, Explain, Origin};
+use crate::sql::parse::{CreateTable, Explain, Origin, PartitionTerm};
 use crate::sql::syntax::table_reference;
 use crate::storage::Store;
 
@@ -120,53 +120,13 @@ impl Create {
         if or_replace && if_not_exists {
             bail!(InvalidInput, "CREATE TABLE takes OR REPLACE or IF NOT EXISTS, not both");
         }
-        let planned = match create.query {
-            Some(query) => Some(planner.query(query).await?),
-            None => None,
-        };
-        let query = planned.clone().map(|query| planner.semantics.analyze(query)).transpose()?;
-        let has_columns = !create.columns.is_empty();
-        let define = || {
-            let (mut columns, mut checks) = (vec![], vec![]);
-            for column in create.columns {
-                let (column, own) = to_column(column, planner)?;
-                columns.push(column);
-                checks.extend(own);
-            }
-            for constraint in create.constraints {
-                match constraint {
-                    TableConstraint::Check(check) => checks.push(to_check(check, None)?),
-                    other => {
-                        bail!(Unsupported, "Weir does not implement the table constraint {other}")
-                    }
-                }
-            }
-            if let Some(query) = query.as_ref().filter(|_| columns.is_empty()) {
-                let fields = query.schema().fields();
-                columns = fields.iter().map(|field| DeltaField::nullable(field)).try_collect()?;
-            }
-            let named = |((name, condition), number): ((Option<_>, _), u32)| {
-                (name.unwrap_or(format!("check_{number}")), condition)
-            };
-            Ok(NewTable {
-                columns,
-                partition_by: create.partition_by.into_iter().map(|name| name.value).collect(),
-                cluster_by: create.cluster_by,
-                checks: checks.into_iter().zip(1..).map(named).collect(),
-                properties: create.properties,
-                comment: create.comment,
-                ..NewTable::default()
-            })
-        };
-        let name_table = |error| in_table(error, log.name());
-        let mut table = define().and_then(cast_generated_columns).map_err(name_table)?;
-        let clone = match create.origin {
-            Some(origin) => Box::pin(copy(origin, &mut table, &planner.state)).await?,
-            None => None,
-        };
-        if let Some(query) = planned.as_ref().filter(|_| !planner.scope.files.is_empty()) {
-            fit_files(query, has_columns.then_some(&table), planner).map_err(name_table)?;
+        if let Some(format) = create.format.as_ref().filter(|own| *own != "delta") {
+            bail!(
+                Unsupported,
+                "CREATE TABLE makes Delta tables, not {format}; see CREATE EXTERNAL TABLE, or ATTACH an Iceberg catalog"
+            );
         }
+        let Defined { table, query, clone } = define(create, log.name(), planner).await?;
         Ok(Self { name, log, home, or_replace, if_not_exists, table, query, clone })
     }
 
@@ -309,6 +269,80 @@ impl Create {
     }
 }
 
+/// What a CREATE TABLE says of its table and its rows.
+pub(super) struct Defined {
+    pub table: NewTable,
+    /// It has been analyzed.
+    pub query: Option<LogicalPlan>,
+    clone: Option<(Arc<Snapshot>, bool)>,
+}
+
+/// Plans the columns and the query of a statement. `name` is the table's, for errors.
+pub(super) async fn define(
+    create: CreateTable,
+    name: &str,
+    planner: &SqlPlanner,
+) -> Result<Defined> {
+    let planned = match create.query {
+        Some(query) => Some(planner.query(query).await?),
+        None => None,
+    };
+    let query = planned.clone().map(|query| planner.semantics.analyze(query)).transpose()?;
+    let has_columns = !create.columns.is_empty();
+    let to_table = || {
+        let (mut columns, mut checks) = (vec![], vec![]);
+        for column in create.columns {
+            let (column, own) = to_column(column, planner)?;
+            columns.push(column);
+            checks.extend(own);
+        }
+        for constraint in create.constraints {
+            match constraint {
+                TableConstraint::Check(check) => checks.push(to_check(check, None)?),
+                other => {
+                    bail!(Unsupported, "Weir does not implement the table constraint {other}")
+                }
+            }
+        }
+        if let Some(query) = query.as_ref().filter(|_| columns.is_empty()) {
+            let fields = query.schema().fields();
+            columns = fields.iter().map(|field| DeltaField::nullable(field)).try_collect()?;
+        }
+        let named = |((name, condition), number): ((Option<_>, _), u32)| {
+            (name.unwrap_or(format!("check_{number}")), condition)
+        };
+        Ok(NewTable {
+            columns,
+            partition_by: create.partition_by.into_iter().map(partition_column).try_collect()?,
+            cluster_by: create.cluster_by,
+            checks: checks.into_iter().zip(1..).map(named).collect(),
+            properties: create.properties,
+            comment: create.comment,
+            ..NewTable::default()
+        })
+    };
+    let name_table = |error| in_table(error, name);
+    let mut table = to_table().and_then(cast_generated_columns).map_err(name_table)?;
+    let clone = match create.origin {
+        Some(origin) => Box::pin(copy(origin, &mut table, &planner.state)).await?,
+        None => None,
+    };
+    if let Some(query) = planned.as_ref().filter(|_| !planner.scope.files.is_empty()) {
+        fit_files(query, has_columns.then_some(&table), planner).map_err(name_table)?;
+    }
+    Ok(Defined { table, query, clone })
+}
+
+fn partition_column(term: PartitionTerm) -> Result<String> {
+    match (term.transform, <[_; 1]>::try_from(term.column)) {
+        (None, Ok([name])) => Ok(name),
+        _ => bail!(
+            InvalidInput,
+            "a Delta table is partitioned by a column (one that is GENERATED ALWAYS AS an expression will do)"
+        ),
+    }
+}
+
 /// Opens the table of a `LIKE` or a `CLONE`. For the first, `table` becomes like it, but for the clauses
 /// that the statement has. For the second, returns its version, and whether the clone is deep.
 async fn copy(
@@ -360,7 +394,7 @@ fn fit_files(query: &LogicalPlan, table: Option<&NewTable>, planner: &SqlPlanner
 }
 
 /// Casts a query's columns, by position, to a new table's.
-fn assign_columns(query: LogicalPlan, table: &Schema) -> Result<LogicalPlan> {
+pub(super) fn assign_columns(query: LogicalPlan, table: &Schema) -> Result<LogicalPlan> {
     let (found, wanted) = (query.schema().fields().len(), table.fields().len());
     if found != wanted {
         bail!(InvalidInput, "it has {wanted} columns, but its query has {found}");

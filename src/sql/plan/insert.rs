@@ -12,22 +12,21 @@ use super::analyzer::assign_values;
 use super::changes;
 use super::columns::field_names;
 use super::planner::SqlPlanner;
-use crate::delta::protocol::definition::Definition;
-use crate::delta::transaction::CommitOptions;
 use crate::dml::{Change, ChangeKind, INSERTED, MergeAction, by_name};
 use crate::error::{bail, in_table};
-use crate::provider::{Table, Write};
+use crate::provider::{Target, Write};
 use crate::semantics::Semantics;
 use crate::sql::files::{Uses, check_header};
 use crate::sql::parse::ChangeSyntax;
 use crate::sql::repair::unwrap_values;
 use crate::sql::syntax::last_part;
+use crate::table::{CommitOptions, TableDefinition};
 use crate::types::field_named;
 
 /// Plans an INSERT into `table`.
 pub(super) async fn plan(
     syntax: ChangeSyntax,
-    table: Table,
+    table: Target,
     planner: &SqlPlanner,
 ) -> Result<LogicalPlan> {
     let ChangeSyntax { with, statement, by_name: is_named, replace_where } = syntax;
@@ -36,22 +35,23 @@ pub(super) async fn plan(
     else {
         return internal_err!("an INSERT has no query");
     };
-    let (rows, snapshot) = (unwrap_values(planner.query(query).await?), table.last_seen());
+    let (rows, definition) = (unwrap_values(planner.query(query).await?), table.definition());
     let name_rows = || {
-        let (table, merges_schema) = (&*snapshot.definition, planner.merges_schema());
+        let (table, merges_schema) = (&*definition, planner.merges_schema());
         let is_listed = !columns.is_empty();
         let names = destinations(&rows, columns, is_named, table, merges_schema)?;
         if !planner.scope.files.is_empty() {
             if !planner.scope.files.has_view {
                 check_header(&rows, &names, is_listed)?;
             }
-            let columns = names.iter().map(|name| field_named(table.schema.logical.fields(), name));
+            let columns =
+                names.iter().map(|name| field_named(table.schema().logical.fields(), name));
             planner.scope.files.fit(Uses::of_rows(&rows, columns, merges_schema)?)?;
         }
         let rows = rename(rows, &names, table, &planner.semantics)?;
         if merges_schema { Ok(rows) } else { by_name(rows, table) }
     };
-    let rows = name_rows().map_err(|error| in_table(error, table.log.name()))?;
+    let rows = name_rows().map_err(|error| in_table(error, table.name()))?;
     let write = match replace_where {
         Some(condition) => {
             let (name, condition) =
@@ -62,7 +62,7 @@ pub(super) async fn plan(
         None if overwrite => Write::Overwrite(rows),
         None => Write::Append(rows),
     };
-    write.into_plan(&table, CommitOptions::report_or(&planner.state, INSERTED))
+    table.plan(write, CommitOptions::report_or(&planner.state, INSERTED))
 }
 
 fn is_values(rows: &LogicalPlan) -> bool {
@@ -77,11 +77,11 @@ fn destinations(
     rows: &LogicalPlan,
     listed: Vec<ObjectName>,
     is_named: bool,
-    table: &Definition,
+    table: &dyn TableDefinition,
     merges_schema: bool,
 ) -> Result<Vec<String>> {
     let found = field_names(rows.schema().fields());
-    let own = field_names(table.schema.logical.fields());
+    let own = field_names(table.schema().logical.fields());
     let names = match (is_named, listed.is_empty()) {
         (true, true) => found.clone(),
         (true, false) => bail!(InvalidInput, "INSERT takes a list of columns or BY NAME, not both"),
@@ -111,10 +111,10 @@ fn destinations(
 fn rename(
     rows: LogicalPlan,
     names: &[String],
-    table: &Definition,
+    table: &dyn TableDefinition,
     semantics: &Semantics,
 ) -> Result<LogicalPlan> {
-    let fields = table.schema.logical.fields();
+    let fields = table.schema().logical.fields();
     let rows = match rows {
         LogicalPlan::Values(list) => {
             // A nested value may have fields that its column is yet to get.

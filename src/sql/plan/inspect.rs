@@ -7,7 +7,7 @@ use datafusion::catalog::SchemaProvider;
 use datafusion::common::Column;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableSource, lit};
 use datafusion::sql::sqlparser::ast::ObjectName;
 use futures::StreamExt;
 
@@ -16,7 +16,7 @@ use super::show_create::create_statement;
 use crate::catalog::SchemaFolder;
 use crate::engine::exec::{Batches, Operator, Run};
 use crate::error::{bail, error, in_table, nearest};
-use crate::provider::{Deferred, Table};
+use crate::provider::{Deferred, IcebergProvider, Table};
 use crate::sql::parse::Aspect;
 use crate::sql::syntax::table_reference;
 use crate::sql::types::type_name;
@@ -25,9 +25,15 @@ use crate::types::is_same_name;
 
 /// The columns of a query. Those of a whole table say whether they partition it.
 pub(super) fn describe(query: LogicalPlan, planner: &SqlPlanner) -> Result<LogicalPlan> {
-    let table = whole_table(&query).map(|table| table.last_seen());
-    let partitions =
-        table.as_ref().map_or(&[][..], |own| &own.definition.metadata.partition_columns);
+    let partitions = match whole_table(&query) {
+        Some(source) if let Some(table) = Table::behind(source) => {
+            table.last_seen().definition.metadata.partition_columns.clone()
+        }
+        Some(source) if let Some(table) = IcebergProvider::behind(source) => {
+            table.known.partition_sources()?
+        }
+        _ => vec![],
+    };
     let answer = |is_so| if is_so { "YES" } else { "NO" }.to_owned();
     let query = planner.semantics.analyze(query)?;
     let rows = query.schema().fields().iter().map(|field| {
@@ -43,9 +49,9 @@ pub(super) fn describe(query: LogicalPlan, planner: &SqlPlanner) -> Result<Logic
 }
 
 /// The table of which a plan selects columns, and does nothing else.
-fn whole_table(plan: &LogicalPlan) -> Option<Table> {
+fn whole_table(plan: &LogicalPlan) -> Option<&Arc<dyn TableSource>> {
     match plan {
-        LogicalPlan::TableScan(scan) => Table::behind(&scan.source),
+        LogicalPlan::TableScan(scan) => Some(&scan.source),
         LogicalPlan::SubqueryAlias(alias) => whole_table(&alias.input),
         LogicalPlan::Projection(list) if list.expr.iter().all(|own| own.try_as_col().is_some()) => {
             whole_table(&list.input)
@@ -65,22 +71,41 @@ pub(super) fn show(
         Aspect::Definition => definition(name, &table, state),
         Aspect::Partitions => partitions(table),
         Aspect::Properties(wanted) => {
-            let all = &snapshot.definition.metadata.configuration;
-            let is_wanted =
-                |key: &str| wanted.as_ref().is_none_or(|own| own.eq_ignore_ascii_case(key));
-            let rows = all.iter().filter(|(key, _)| is_wanted(key));
-            let rows = Vec::from_iter(
-                rows.map(|(key, value)| [key.clone(), value.clone().unwrap_or_default()]),
-            );
-            match &wanted {
-                Some(key) if rows.is_empty() => {
-                    Err(error!(NotFound, "it has no property '{key}'{}", nearest(key, all.keys())))
-                }
-                _ => texts(["key", "value"], rows.into_iter()),
-            }
+            let all = snapshot.definition.metadata.configuration.iter();
+            properties(
+                all.map(|(key, value)| [key.clone(), value.clone().unwrap_or_default()]).collect(),
+                wanted,
+            )
         }
     };
     shown.map_err(|error| in_table(error, &location))
+}
+
+pub(super) fn show_iceberg(aspect: Aspect, table: &IcebergProvider) -> Result<LogicalPlan> {
+    let shown = match aspect {
+        Aspect::Properties(wanted) => properties(
+            table.known.properties().map(|(key, value)| [key.clone(), value.clone()]).collect(),
+            wanted,
+        ),
+        _ => Err(error!(
+            Unsupported,
+            "Weir does not implement SHOW CREATE TABLE or SHOW PARTITIONS for Iceberg tables; use DESCRIBE"
+        )),
+    };
+    shown.map_err(|error| in_table(error, table.store().name()))
+}
+
+/// All of some keys and values, or only the `wanted` key's.
+fn properties(all: Vec<[String; 2]>, wanted: Option<String>) -> Result<LogicalPlan> {
+    let is_wanted = |key: &str| wanted.as_ref().is_none_or(|own| own.eq_ignore_ascii_case(key));
+    if let Some(key) = wanted.as_ref().filter(|_| !all.iter().any(|[key, _]| is_wanted(key))) {
+        bail!(
+            NotFound,
+            "it has no property '{key}'{}",
+            nearest(key, all.iter().map(|[key, _]| key))
+        );
+    }
+    texts(["key", "value"], all.into_iter().filter(|[key, _]| is_wanted(key)))
 }
 
 /// It has the columns that DataFusion gives for a view.

@@ -7,6 +7,7 @@ mod changes;
 mod columns;
 mod create;
 mod effects;
+mod iceberg;
 mod insert;
 mod inspect;
 pub(crate) mod pipes;

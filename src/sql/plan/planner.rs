@@ -11,7 +11,7 @@ use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::ObjectName;
 
 use crate::dml::default_function;
-use crate::provider::Table;
+use crate::provider::{Table, Target};
 use crate::semantics::Semantics;
 use crate::settings::Settings;
 use crate::sql::files::FileRelations;
@@ -34,7 +34,7 @@ pub(crate) struct SqlPlanner {
     /// The session's zone, if it has set one. The copy always has one.
     pub session_zone: Option<String>,
     /// The table to change, if the statement must start from one version of it.
-    pub pinned_target: Option<Table>,
+    pub pinned_target: Option<Target>,
     joins: Arc<UsingJoins>,
 }
 
@@ -81,9 +81,9 @@ impl SqlPlanner {
     }
 
     /// The table of Weir's that has this name, or else this `'path'`.
-    pub(crate) async fn table_or_path(&self, name: &ObjectName) -> Result<Option<Table>> {
+    pub(crate) async fn target(&self, name: &ObjectName) -> Result<Option<Target>> {
         let provider = open_name_or_path(table_reference(name)?, name, &self.state).await?;
-        Ok(provider.and_then(|provider| provider.downcast_ref().cloned()))
+        Ok(provider.and_then(|provider| Target::of(&*provider)))
     }
 
     pub(crate) fn merges_schema(&self) -> bool {

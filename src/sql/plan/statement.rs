@@ -10,16 +10,18 @@ use datafusion::sql::sqlparser::ast::{ObjectName, ShowCreateObject, TableFactor}
 
 use super::catalog::CatalogStatement;
 use super::create::Create;
+use super::iceberg::{Command as IcebergCommand, CreateIceberg, to_alteration};
 use super::planner::SqlPlanner;
 use super::{changes, insert, inspect, stores};
-use crate::catalog::nearest_table;
+use crate::catalog::{AttachedCatalog, nearest_table};
 use crate::delta::log::LOG_FOLDER;
-use crate::error::{Error, bail};
+use crate::error::{Error, bail, in_table};
 use crate::iceberg::TableFolder;
+use crate::provider::Target;
 use crate::sql::functions::plan_rewrite;
 use crate::sql::parse::{Aspect, Body, CatalogAction, ChangeSyntax, Inspection, Statement};
 use crate::sql::resolve::open_table;
-use crate::sql::syntax::{Node, last_part, target, target_relation, walk};
+use crate::sql::syntax::{Node, last_part, table_reference, target, target_relation, walk};
 use crate::storage::{Store, StoreOptions, is_url};
 
 /// A statement, ready to run.
@@ -28,6 +30,8 @@ pub(crate) enum Planned {
     /// The rows of a `DESCRIBE`, for which samples of files will do.
     Description(LogicalPlan),
     Create(Box<Create>),
+    CreateIceberg(Box<CreateIceberg>),
+    Iceberg(Box<IcebergCommand>),
     Catalog(Box<CatalogStatement>),
     /// Plans that define something, and so run at once, one after another.
     Commands(Vec<LogicalPlan>),
@@ -48,12 +52,23 @@ impl SqlPlanner {
 
     async fn body(&self, statement: Statement) -> Result<Planned> {
         let catalog = |statement| Planned::Catalog(Box::new(statement));
-        if let Some(action) = statement.as_plain().and_then(CatalogAction::of)
+        let iceberg = |command| Planned::Iceberg(Box::new(command));
+        if let Some(command) = IcebergCommand::of(&statement, &self.state)? {
+            return Ok(iceberg(command));
+        } else if let Some(action) = statement.as_plain().and_then(CatalogAction::of)
             && let Some(planned) = CatalogStatement::plan(action, self).await?
         {
             return Ok(catalog(planned));
         }
         Ok(match statement.body {
+            Body::Attach(attach) => iceberg(IcebergCommand::Attach(attach)),
+            Body::Detach(name) => iceberg(IcebergCommand::Detach(name)),
+            Body::CreateTable(create)
+                if let Some(place) =
+                    AttachedCatalog::of(&table_reference(&create.name)?, &self.state) =>
+            {
+                Planned::CreateIceberg(Box::new(CreateIceberg::plan(*create, place, self).await?))
+            }
             Body::CreateTable(create) => {
                 Planned::Create(Box::new(Create::plan(*create, self).await?))
             }
@@ -68,7 +83,20 @@ impl SqlPlanner {
             Body::Inspect(Inspection::Table(name, aspect)) => {
                 Planned::Logical(self.show(name, aspect).await?)
             }
-            Body::Alter(alter) => Planned::Commands(alter.plan(self).await?),
+            Body::Alter(alter) => match self.target(&alter.name).await? {
+                Some(Target::Delta(table)) => Planned::Commands(alter.plan(&table, self)?),
+                Some(Target::Iceberg(_, table)) => {
+                    let alteration = alter.into_alteration(self).and_then(to_alteration);
+                    let alteration =
+                        alteration.map_err(|error| in_table(error, &table.name().to_string()))?;
+                    iceberg(IcebergCommand::Alter(table, alteration))
+                }
+                None => bail!(
+                    NotFound,
+                    "{} is not the name of a Delta table; attach it first",
+                    alter.name
+                ),
+            },
             Body::Rewrite(rewrite) => Planned::Logical(plan_rewrite(*rewrite)?),
             Body::Change(change) => Planned::Logical(self.change(*change).await?),
             Body::DataFusion(statement) => Planned::Logical(self.by_datafusion(*statement).await?),
@@ -76,8 +104,11 @@ impl SqlPlanner {
     }
 
     async fn show(&self, name: ObjectName, aspect: Aspect) -> Result<LogicalPlan> {
-        match (self.table_or_path(&name).await?, aspect) {
-            (Some(table), aspect) => inspect::show(&name, aspect, table, &self.state),
+        match (self.target(&name).await?, aspect) {
+            (Some(Target::Delta(table)), aspect) => {
+                inspect::show(&name, aspect, table, &self.state)
+            }
+            (Some(Target::Iceberg(table, _)), aspect) => inspect::show_iceberg(aspect, &table),
             // DataFusion has the definitions of views and external tables.
             (None, Aspect::Definition) => {
                 let show = ast::Statement::ShowCreate {

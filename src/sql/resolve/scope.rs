@@ -30,10 +30,13 @@ use super::mentions::Mentions;
 use super::names::Names;
 use super::relation;
 use super::row_ids::RowIds;
-use crate::catalog::{SchemaFolder, Warehouse, check_name, in_statement, table_names};
+use crate::catalog::{
+    AttachedCatalog, SchemaFolder, Warehouse, check_name, in_statement, table_names,
+};
 use crate::engine::exec::joined;
+use crate::iceberg::AsOf;
 use crate::load::{Expectations, FileTable};
-use crate::provider::{StatementSnapshots, Table, budget};
+use crate::provider::{IcebergProvider, StatementSnapshots, Table, Target, budget};
 use crate::semantics::{Semantics, forget_dependencies};
 use crate::settings::Settings;
 use crate::sql::files::{FileRelations, Reader};
@@ -48,7 +51,7 @@ pub(crate) struct Scope {
     pub row_ids: RowIds,
     pub files: FileRelations,
     /// The table of Weir's whose rows the statement changes.
-    pub target: Option<Table>,
+    pub target: Option<Target>,
     /// A `TEMP` table or view that the statement reads.
     pub temporary: Option<TableReference>,
     /// The plans of functions, files and tables that show row ids, by their [marks](mark_of).
@@ -69,6 +72,9 @@ impl Scope {
         let mentions = Mentions::of(statement)?;
         if let Some(warehouse) = Warehouse::of(state) {
             look_up(&warehouse, statement, &mentions, state).await?;
+        }
+        if mentions.lists_tables() {
+            AttachedCatalog::list(state).await?;
         }
         let Mentions { tables, relations, target, spellings, mut expected, .. } = mentions;
         let catalog = state.catalog_list().catalog(&state.config_options().catalog.default_catalog);
@@ -95,11 +101,10 @@ impl Scope {
                 open_name_or_path(this.names.table(target.clone())?, &target, state).await?
         {
             this.names.add_columns(provider.schema().fields());
-            if let Some(table) = provider.downcast_ref::<Table>() {
-                this.target = Some(table.clone());
-                this.row_ids.is_needed = table.with_row_ids().is_some();
-                expected.target = Some(table.schema().fields().clone());
-            }
+            this.target = Target::of(&*provider);
+            this.row_ids.is_needed =
+                provider.downcast_ref().and_then(Table::with_row_ids).is_some();
+            expected.target = this.target.as_ref().map(|table| table.schema().fields().clone());
         }
         expected.adds_columns =
             expected.target.is_none() || Settings::of(state.config_options()).merge_schema;
@@ -147,7 +152,7 @@ impl Scope {
         {
             self.temporary = Some(name.clone());
         }
-        self.files.is_repeatable &= provider.is::<Table>();
+        self.files.is_repeatable &= provider.is::<Table>() || provider.is::<IcebergProvider>();
         let plan = LogicalPlanBuilder::scan(name, provider_as_source(provider), None)?.build()?;
         self.files.has_view |= plan.exists(|own| Ok(FileTable::scanned_by(own).is_some()))?;
         Ok(Some(plan))
@@ -203,11 +208,16 @@ impl Scope {
     }
 }
 
-/// The session's table or view of this name. A Delta table is brought up to date with its log.
+/// The session's table or view of this name. One of Weir's is brought up to date.
 pub(crate) async fn open_table(
     name: TableReference,
     state: &SessionState,
 ) -> Result<Option<Arc<dyn TableProvider>>> {
+    if let Some((catalog, name)) = AttachedCatalog::of(&name, state) {
+        let provide =
+            |table| Ok(Arc::new(IcebergProvider::of_catalog(&table, AsOf::Current)?) as _);
+        return catalog.open(&name, state).await?.map(provide).transpose();
+    }
     let provider = match state.schema_for_ref(name.clone()) {
         Ok(schema) if schema.table_exist(name.table()) => schema.table(name.table()).await?,
         _ => None,

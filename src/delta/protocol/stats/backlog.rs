@@ -3,13 +3,9 @@
 use datafusion::arrow::array::RecordBatch;
 
 use super::read::num_records;
-use crate::table::{Backlog, FileAction, FileRows};
+use crate::table::{Backlog, FileRows};
 
 impl Backlog {
-    pub(crate) fn of(file: &FileAction) -> Self {
-        Self::new(file.bytes(), file.deleted_rows(), || file.stored_rows())
-    }
-
     pub(crate) fn add_files(&mut self, files: &RecordBatch) {
         let rows = FileRows(files);
         for (row, bytes) in rows.sizes().enumerate() {

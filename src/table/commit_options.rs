@@ -7,8 +7,8 @@ use datafusion::execution::SessionState;
 use serde_json::{Map, Value};
 
 use super::app_versions::AppVersions;
+use super::outcome::Report;
 use crate::error::{bail, error};
-use crate::table::Report;
 
 /// The members of `commitInfo` that Weir writes, and that readers rely on.
 const OWN_MEMBERS: [&str; 10] = [
