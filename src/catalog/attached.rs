@@ -32,8 +32,17 @@ impl AttachedCatalog {
         Self { catalog, in_use: Arc::default(), listed: Arc::default() }
     }
 
+    /// The names of a session's attached catalogs.
+    pub(crate) fn names(state: &SessionState) -> Vec<String> {
+        let mut names = state.catalog_list().catalog_names();
+        names.retain(|own| Self::named(own, state).is_some());
+        names
+    }
+
+    /// The attached catalog of this name, in any letter case.
     pub(crate) fn named(name: &str, state: &SessionState) -> Option<Self> {
-        state.catalog_list().catalog(name)?.downcast_ref().cloned()
+        let list = state.catalog_list();
+        list.catalog(name).or_else(|| list.catalog(&name.to_lowercase()))?.downcast_ref().cloned()
     }
 
     /// The attached catalog that a table's name is in, and that name there.

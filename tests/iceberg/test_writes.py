@@ -284,6 +284,30 @@ def test_namespaces_and_names(lake):
     assert lake.catalog.list_tables("n") == []
 
 
+def test_a_name_is_never_respelt_as_a_column_or_another_table(lake):
+    lake.run(
+        'CREATE TABLE ice.n.t AS SELECT 1 AS id, 2 AS "T", 3 AS "N"',
+        'CREATE TABLE ice.n."Ab" AS SELECT 1 AS id',
+        "CREATE TABLE ice.n.ab AS SELECT 2 AS id",
+    )
+    assert lake.rows("SELECT t.id FROM ICE.n.t") == ids(1)
+    assert lake.rows('SELECT "Ab".id + 10 * ab.id AS id FROM ice.n."Ab", ice.n.ab') == ids(21)
+    lake.run("CREATE TEMP TABLE ab (id INT)", 'DELETE FROM ice.n."Ab"', 'DROP TABLE ice.n."Ab"')
+    lake.check(ids(2), "ab")
+    assert sorted(lake.catalog.list_tables("n")) == [("n", "ab"), ("n", "t")]
+
+
+def test_a_path_is_a_delta_table_whatever_the_default_catalog(lake):
+    lake.run(
+        "SET datafusion.catalog.default_catalog = 'ice'",
+        "SET datafusion.catalog.default_schema = 'n'",
+        "CREATE TABLE t AS SELECT 1 AS id",
+        f"CREATE TABLE '{lake.folder}/copy' AS SELECT * FROM t",
+    )
+    assert (lake.folder / "copy/_delta_log").is_dir()
+    assert lake.catalog.list_tables("n") == [("n", "t")]
+
+
 def test_a_failed_create_leaves_no_table(lake):
     lake.refused("CREATE TABLE ice.n.t AS SELECT 1 / (value - 5) AS id FROM range(9)", "zero")
     assert lake.catalog.list_tables("n") == []
@@ -298,6 +322,7 @@ def test_a_failed_create_leaves_no_table(lake):
         ("CREATE TABLE ice.n.u (id INT) PARTITIONED BY (day(id))", "day"),
         ("CREATE TABLE ice.n.u (_row_id INT) TBLPROPERTIES ('format-version' = '3')", "reserves"),
         ("ALTER TABLE ice.n.t SET TBLPROPERTIES ('delta.appendOnly' = 'true')", "only for delta"),
+        ("EXPLAIN FORMAT indent ATTACH 'x://u:key@h' AS x", "cannot be explained"),
         ("OPTIMIZE ice.n.absent", "its catalog does not have it"),
         ("CREATE OR REPLACE TABLE ice.n.t (id INT)", "or replace"),
         ("CREATE TABLE ice.absent.u (id INT)", "absent"),

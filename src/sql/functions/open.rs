@@ -27,22 +27,15 @@ pub(super) type Provided = Result<Arc<dyn TableProvider>>;
 #[derive(Debug)]
 pub(crate) struct HostRuntime(pub Handle);
 
-/// The table of this name in an attached catalog. As in a statement, a name is in lower case unless
-/// the catalog has it as it is written.
+/// The table of this name in an attached catalog, where letter case counts.
 pub(crate) async fn attached_table(
     state: &SessionState,
     name: &str,
 ) -> Result<Option<Arc<CatalogTable>>> {
-    for spelling in
-        [TableReference::parse_str_normalized(name, true), TableReference::parse_str(name)]
-    {
-        if let Some((catalog, name)) = AttachedCatalog::of(&spelling, state)
-            && let Some(table) = catalog.refresh(&name).await?
-        {
-            return Ok(Some(table));
-        }
+    match AttachedCatalog::of(&TableReference::parse_str_normalized(name, true), state) {
+        Some((catalog, name)) => catalog.refresh(&name).await,
+        None => Ok(None),
     }
-    Ok(None)
 }
 
 /// The registered table of this name, in any letter case.
@@ -94,7 +87,8 @@ pub(super) fn in_stored_view(mut arguments: Arguments, state: &SessionState) -> 
 /// The newest version of the registered table of this name, or else of the one at this location.
 pub(crate) async fn open_target(state: &SessionState, name: &str) -> Result<Target> {
     let table = match registered(state, name).await? {
-        None if let reference @ TableReference::Full { .. } = TableReference::parse_str(name)
+        None if let reference @ TableReference::Full { .. } =
+            TableReference::parse_str_normalized(name, true)
             && let Some((_, name)) = AttachedCatalog::of(&reference, state) =>
         {
             let cause = error!(

@@ -34,10 +34,9 @@ pub(super) fn parse(parser: &mut Parser) -> Result<Attach> {
     })
 }
 
-/// Unless it is in quotes, a catalog's name is in lower case, as that of any later use will be.
+/// A catalog's name matches in any letter case, so it is kept in lower case.
 pub(super) fn catalog_name(parser: &mut Parser) -> Parsed<String> {
-    let name = parser.parse_identifier()?;
-    Ok(if name.quote_style.is_some() { name.value } else { name.value.to_lowercase() })
+    Ok(parser.parse_identifier()?.value.to_lowercase())
 }
 
 impl fmt::Debug for Attach {

@@ -64,8 +64,9 @@ impl SqlPlanner {
             Body::Attach(attach) => iceberg(IcebergCommand::Attach(attach)),
             Body::Detach(name) => iceberg(IcebergCommand::Detach(name)),
             Body::CreateTable(create)
-                if let Some(place) =
-                    AttachedCatalog::of(&table_reference(&create.name)?, &self.state) =>
+                if !create.is_unnamed
+                    && let Some(place) =
+                        AttachedCatalog::of(&table_reference(&create.name)?, &self.state) =>
             {
                 Planned::CreateIceberg(Box::new(CreateIceberg::plan(*create, place, self).await?))
             }

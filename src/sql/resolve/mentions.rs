@@ -10,6 +10,7 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::tokenizer::Location;
 
 use super::identifiers;
+use crate::error::bail;
 use crate::load::Expectations;
 use crate::sql::parse::Statement;
 use crate::sql::syntax::{Node, last_part, target};
@@ -49,6 +50,13 @@ impl Mentions {
             };
             count += usize::from(matches!(node, Node::Relation(_)));
             match &node {
+                // DataFusion's refusal would repeat its URL, which may hold a secret.
+                Node::Statement(
+                    ast::Statement::AttachDatabase { .. }
+                    | ast::Statement::AttachDuckDBDatabase { .. },
+                ) => {
+                    bail!(Unsupported, "ATTACH cannot be explained")
+                }
                 Node::Statement(statement) => this.see_statement(statement),
                 Node::Query(query) => {
                     outer_ctes.push(ctes.len());

@@ -18,6 +18,7 @@ use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::logical_expr::{ExprSchemable, GetFieldAccess};
 use datafusion::sql::sqlparser::ast::{Ident, ObjectName, SelectItem, Spanned};
+use itertools::Itertools;
 
 use super::identifiers;
 use super::identifiers::Role;
@@ -35,6 +36,8 @@ pub(crate) struct Names {
     columns: HashMap<String, String>,
     /// Names that are never respelt, because another column differs from each only in case.
     exact: HashSet<String>,
+    /// The namespaces and tables that the statement names in Iceberg catalogs, where case counts.
+    in_catalogs: HashSet<String>,
 }
 
 impl Names {
@@ -51,6 +54,14 @@ impl Names {
         };
         let parts = mentioned.iter().flat_map(name_parts);
         Self { tables: parts.filter_map(spelling).collect(), written, ..Self::default() }
+    }
+
+    /// Keeps the spelling of a name in an Iceberg catalog, and gives it to the qualifiers of columns.
+    pub(super) fn keep(&mut self, name: &ObjectName) {
+        for part in name_parts(name).tail(2) {
+            self.tables.entry(part.value.to_lowercase()).or_insert_with(|| part.value.clone());
+            self.in_catalogs.insert(part.value.clone());
+        }
     }
 
     /// How the statement itself spells a name.
@@ -99,6 +110,9 @@ impl Names {
     }
 
     fn respell_one(&self, name: &mut Ident, role: Role) {
+        if matches!(role, Role::Relation) && self.in_catalogs.contains(&name.value) {
+            return;
+        }
         let own =
             self.tables.get(&name.value.to_lowercase()).filter(|_| matches!(role, Role::Relation));
         if let Some(spelling) = own.or_else(|| self.column(&name.value)) {

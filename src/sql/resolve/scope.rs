@@ -42,7 +42,7 @@ use crate::settings::Settings;
 use crate::sql::files::{FileRelations, Reader};
 use crate::sql::functions::{HostRuntime, is_lake_function};
 use crate::sql::parse::Statement;
-use crate::sql::syntax::{Node, name_parts, quoted_path, select_all};
+use crate::sql::syntax::{Node, name_parts, quoted_path, select_all, table_reference};
 
 /// The opened relations of one statement, which it gives to DataFusion as a [`RelationPlanner`].
 #[derive(Debug)]
@@ -83,7 +83,12 @@ impl Scope {
         known.extend(["information_schema", "tables", "columns", "views"].map(str::to_owned));
         let row_ids =
             RowIds::new(may_show_row_ids && spellings.keys().any(|name| RowIds::is_column(name)));
-        let names = Names::new(&tables, spellings, &known);
+        known.extend(AttachedCatalog::names(state));
+        let mut names = Names::new(&tables, spellings, &known);
+        let is_attached = |name: &&ObjectName| {
+            table_reference(name).is_ok_and(|own| AttachedCatalog::of(&own, state).is_some())
+        };
+        tables.iter().filter(is_attached).for_each(|name| names.keep(name));
         let is_delegating = AtomicBool::new(false);
         let mut this = Self {
             names,

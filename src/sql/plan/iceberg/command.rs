@@ -63,7 +63,10 @@ impl Command {
                 Self::Rename { catalog, old, new }
             }
             (Body::CreateView(view, _), _) if table_of(&view.name, state).is_some() => {
-                bail!(Unsupported, "Weir does not implement Iceberg's views; make a TEMP view")
+                bail!(
+                    Unsupported,
+                    "Weir does not implement Iceberg's views; make the view in another catalog"
+                )
             }
             (_, Some(CatalogAction::CreateSchema { name, if_not_exists }))
                 if let Some((catalog, name)) = namespace_of(&name, state) =>

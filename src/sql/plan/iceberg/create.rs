@@ -99,14 +99,18 @@ impl CreateIceberg {
 
     pub(crate) async fn run(self, state: &SessionState) -> Result<()> {
         Settings::of(state.config_options()).check_writes()?;
-        let (shown, if_not_exists) = (self.name.to_string(), self.if_not_exists);
+        let (catalog, name, if_not_exists) =
+            (self.catalog.clone(), self.name.clone(), self.if_not_exists);
         match self.create(state).await {
+            // The name may also be that of a view.
             Err(error)
-                if if_not_exists && ErrorKind::of(&error) == Some(ErrorKind::AlreadyExists) =>
+                if if_not_exists
+                    && ErrorKind::of(&error) == Some(ErrorKind::AlreadyExists)
+                    && catalog.refresh(&name).await?.is_some() =>
             {
                 Ok(())
             }
-            created => created.map_err(|error| in_table(error, &shown)),
+            created => created.map_err(|error| in_table(error, &name.to_string())),
         }
     }
 
