@@ -162,7 +162,7 @@ async fn a_copy_that_fails_leaves_the_old_file() {
     // These fail as they are encoded.
     let days = "SELECT (value / 20000 * 2000000000)::INT::DATE AS d FROM range(20001)";
     for (name, rows, cause) in [
-        ("s.csv", "SELECT [1]", "not supported in CSV"),
+        ("s.csv", "SELECT [2000000000::INT::DATE]", "outside the calendar"),
         ("s.csv", days, "Date32"),
         ("s.json", "SELECT map([1], [2])", "keys"),
         ("s.json", days, "'d' has a date outside the calendar"),
