@@ -28,30 +28,38 @@ impl IcebergProvider {
         options: Option<CommitOptions>,
     ) -> Result<LogicalPlan> {
         let names = report.iter().map(|(name, _)| Column::new_unqualified(*name)).collect();
-        let plan = move |state: SessionState| async move {
-            let table = self
-                .in_catalog()
-                .cloned()
-                .ok_or_else(|| internal_datafusion_err!("it has no catalog"))?;
-            let (current, options) =
-                (self.current(&state).await?, options.or_else(|| CommitOptions::of(&state)));
-            // Two executions of this plan may each lose a race, and `inputs` serves one planner at a time.
-            let inputs =
-                Inputs::try_new(state, current.store(), matches!(write, Write::Change(_)))?;
-            let shared = Arc::new((self, write, tokio::sync::Mutex::new(inputs)));
-            let replan: Replan = Box::new(move |current| {
-                let shared = Arc::clone(&shared);
-                async move {
-                    let (table, write, inputs) = &*shared;
-                    let planned =
-                        table.plan_against(current, write.clone(), &*inputs.lock().await).await;
-                    planned.map_err(|error| in_table(error, table.store().name()))
-                }
-                .boxed()
-            });
-            CommitExec::plan(&table, replan(current).await?, report, Some(replan), options)
-        };
+        let plan = move |state| self.plan_commit(write, state, report, options);
         Deferred::new(report_schema(report), plan).into_plan("weir_write", names)
+    }
+
+    /// Plans a write against the current snapshot, with the means to do so again against a later one.
+    pub(crate) async fn plan_commit(
+        self,
+        write: Write,
+        state: SessionState,
+        report: Report,
+        options: Option<CommitOptions>,
+    ) -> Result<Plan> {
+        let table = self
+            .in_catalog()
+            .cloned()
+            .ok_or_else(|| internal_datafusion_err!("it has no catalog"))?;
+        let (current, options) =
+            (self.current(&state).await?, options.or_else(|| CommitOptions::of(&state)));
+        // Two executions of this plan may each lose a race, and `inputs` serves one planner at a time.
+        let inputs = Inputs::try_new(state, current.store(), matches!(write, Write::Change(_)))?;
+        let shared = Arc::new((self, write, tokio::sync::Mutex::new(inputs)));
+        let replan: Replan = Box::new(move |current| {
+            let shared = Arc::clone(&shared);
+            async move {
+                let (table, write, inputs) = &*shared;
+                let planned =
+                    table.plan_against(current, write.clone(), &*inputs.lock().await).await;
+                planned.map_err(|error| in_table(error, table.store().name()))
+            }
+            .boxed()
+        });
+        CommitExec::plan(&table, replan(current).await?, report, Some(replan), options)
     }
 
     async fn plan_against(

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::catalog::TableProvider;
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{Column, TableReference};
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
@@ -11,13 +11,13 @@ use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
 
 use super::arguments::Arguments;
-use super::open::{Provided, named_version, open, registered};
+use super::open::{Provided, named_version, open, open_target, registered};
 use crate::delta::checkpoint::CheckpointExec;
 use crate::delta::commands::{ADOPT_REPORT, RESTORE_REPORT};
 use crate::delta::log::LOG_FOLDER;
 use crate::dml::{Change, ChangeKind, Clause, MergeAction, When};
 use crate::error::{error, in_table};
-use crate::provider::{Deferred, Table, Write};
+use crate::provider::{Deferred, Table, Target, Write};
 use crate::semantics::convert_to;
 use crate::storage::FileSet;
 use crate::table::{CommitOptions, Report, report_schema};
@@ -62,26 +62,25 @@ pub(super) fn add_files(arguments: Arguments, _: &SessionState) -> Provided {
 pub(super) fn merge(arguments: Arguments, state: &SessionState) -> Provided {
     let report = CommitOptions::report_or(state, MERGE_REPORT);
     let plan = move |state: SessionState| async move {
-        let table = open(&state, arguments.table()).await?;
+        let table = open_target(&state, arguments.table()).await?;
         let (source_name, keys) = (&arguments.positional[1], &arguments.positional[2]);
         let source = match registered(&state, source_name).await? {
             Some(source) => source,
             None => Arc::new(Table::load(&state, source_name).await?),
         };
-        let key = |side: &str, provider: &dyn TableProvider, name: &str| {
-            let schema = provider.schema();
+        let key = |side: &str, schema: SchemaRef, name: &str| {
             let Some(field) =
                 schema.fields().iter().find(|own| own.name().eq_ignore_ascii_case(name))
             else {
                 let cause = error!(InvalidInput, "the {side} has no key column '{name}'");
-                return Err(in_table(cause, table.log.name()));
+                return Err(in_table(cause, table.name()));
             };
             Ok((Expr::from(Column::new(Some(side), field.name())), field.clone()))
         };
         let equal = |name: &str| {
             // A key is compared as it would be stored, or the same upsert could insert it twice.
-            let (stored, column) = key("target", &table, name)?;
-            Ok(stored.eq(convert_to(key("source", &*source, name)?.0, &column)))
+            let (stored, column) = key("target", table.schema(), name)?;
+            Ok(stored.eq(convert_to(key("source", source.schema(), name)?.0, &column)))
         };
         let on = keys.split(',').map(str::trim).map(equal).collect::<Result<Vec<_>>>()?;
         let on =
@@ -98,7 +97,13 @@ pub(super) fn merge(arguments: Arguments, state: &SessionState) -> Provided {
                 clause(When::NotMatched, MergeAction::InsertAll),
             ],
         };
-        Write::Change(change).plan(&table.log, &table.last_seen(), state, report, None).await
+        let write = Write::Change(change);
+        match table {
+            Target::Delta(table) => {
+                write.plan(&table.log, &table.last_seen(), state, report, None).await
+            }
+            Target::Iceberg(table, _) => table.plan_commit(write, state, report, None).await,
+        }
     };
     Ok(Arc::new(Deferred::new(report_schema(report), plan).into_effect()))
 }
